@@ -1,0 +1,1 @@
+"""The default backend: normalising flows, built on nflows."""

@@ -1,0 +1,1 @@
+"""Unit-level counterfactuals that abduct only the noises a question needs."""

@@ -1,0 +1,1 @@
+"""The public interface: accepts paths, frames and graphs, and delegates."""

@@ -1,0 +1,1 @@
+"""Columns and their kinds, backend lookup, the linear backend and diagnostics."""

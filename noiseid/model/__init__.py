@@ -1,0 +1,1 @@
+"""Variables, mechanisms, models and queries, as immutable values."""

@@ -1,0 +1,61 @@
+"""The one error, the one warning, and the wording that they share."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import inspect
+import warnings
+from collections.abc import Collection, Iterable
+from itertools import islice
+from types import ModuleType
+
+
+class NoiseIdError(ValueError):
+    """A refusal. Its message names the culprit and the way on."""
+
+
+class NoiseIdWarning(UserWarning):
+    """The answer stands, but deserves less trust."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside noiseid."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("noiseid"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, NoiseIdWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 12, joint: str = "and") -> str:
+    """Join items as prose, in the order given.
+
+    >>> listing("abc"), listing("abcd", most=2)
+    ('a, b and c', 'a, b and 2 more')
+    """
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most:,} more"]
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words) or "none"
+
+
+def suggestion(name: object, known: Collection[object]) -> str:
+    """A sentence that offers the nearest known name, or nothing.
+
+    >>> suggestion("dose", ["age", "dosage"])
+    " Did you mean 'dosage'?"
+    """
+    folded = {str(option).casefold(): option for option in islice(known, 10_000)}
+    near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise NoiseIdError(
+            f"This needs {error.name}, which comes with noiseid's extra '{extra}'. "
+            f'In the noiseid folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,73 @@
+"""What values a variable takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from noiseid.model.errors import NoiseIdError, listing, suggestion
+
+Array = NDArray[Any]
+"""One value per row along the first axis: float64 for numbers (booleans too), `str` objects for labels.
+
+A blank is NaN in either. Variables with a shape may be of any numeric dtype.
+"""
+Columns = Mapping[str, Array]
+
+TYPES = ("continuous", "count", "ordered", "categorical")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A variable's type, with its levels or bounds; `shape` is that of one row's vector or image.
+
+    >>> print(Kind("ordered", ("low", "high")), Kind("continuous", low=0))
+    ordered("low", "high") continuous(0, inf)
+    """
+
+    type: str = "continuous"
+    levels: tuple[str | float, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "levels", tuple(self.levels))
+        if self.type not in TYPES:
+            raise NoiseIdError(
+                f"{self.type!r} is no kind: choose {listing(TYPES, joint='or')}.{suggestion(self.type, TYPES)}"
+            )
+        if not self.low < self.high:
+            raise NoiseIdError(f"A lower bound of {self.low} must lie below the upper one, {self.high}.")
+        if len(set(self.levels)) < len(self.levels):
+            raise NoiseIdError(f"The levels {listing(self.levels)} hold one twice.")
+
+    @property
+    def discrete(self) -> bool:
+        return self.type != "continuous"
+
+    @property
+    def labelled(self) -> bool:
+        return any(isinstance(level, str) for level in self.levels)
+
+    def __str__(self) -> str:
+        bounds = (self.low, self.high) if math.isfinite(self.low) or math.isfinite(self.high) else ()
+        details = ", ".join(map(literal, self.levels or bounds))
+        return f"{self.type}({details})" if details else self.type
+
+
+def literal(value: object) -> str:
+    """A label or number as the model language writes it."""
+    if isinstance(value, str):
+        return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+    return str(value).removesuffix(".0")
+
+
+def blank(values: Array) -> Array:
+    """Which rows are unobserved."""
+    return np.asarray(values != values).any(axis=tuple(range(1, values.ndim)))

@@ -1,0 +1,1 @@
+"""The model language, equations as mechanisms, and their inversion."""

@@ -1,0 +1,1 @@
+"""The theorems as executable statements, with strategies and a brute-force oracle."""

@@ -1,0 +1,1 @@
+"""Plots, notebook and terminal output, and the report."""
