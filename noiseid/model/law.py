@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,13 @@ FAMILIES: dict[str, tuple[tuple[str, ...], Any]] = {
     "DiscreteUniform": (("low", "high"), lambda low, high: ("randint", low, high + 1)),
     "Categorical": (("{value: p, ...}",), None),
 }
+
+
+def scipy_method(family: str, args: Sequence[Any], method: str) -> Callable[..., Any]:
+    from scipy import stats  # slow to import, and planning never needs it
+
+    name, *parameters = FAMILIES[family][1](*args)
+    return lambda *values: getattr(getattr(stats, name), method)(*values, *parameters)
 
 
 @dataclass(frozen=True)
@@ -59,25 +67,22 @@ class Law:
             low, high = self.args
             if high - low >= MAX_ATOMS:
                 raise NoiseIdError(f"{self} has too many values to enumerate: the limit is {MAX_ATOMS:,}.")
-            pairs = tuple((value, 1 / (high - low + 1)) for value in range(low, high + 1))
+            return dict.fromkeys(range(low, high + 1), 1 / (high - low + 1))
         return {value: p for value, p in pairs if p != 0}
 
     def call(self, method: str, *values: Array) -> Any:
         """Apply a method of scipy's distribution for this law, such as `cdf`."""
-        from scipy import stats  # slow to import, and planning never needs it
-
-        name, *args = FAMILIES[self.family][1](*self._floats(self.args))
-        return getattr(getattr(stats, name), method)(*values, *args)
+        return scipy_method(self.family, self.floats(self.args), method)(*values)
 
     def quantile(self, rank: Array) -> Array:
         """Turn uniform draws into draws from this law."""
         if self.family != "Categorical":
             return np.asarray(self.call("ppf", rank))
         labelled = any(isinstance(value, str) for value in self.atoms)
-        steps = np.cumsum(self._floats(self.atoms.values()))[:-1]
+        steps = np.cumsum(self.floats(self.atoms.values()))[:-1]
         return np.array(list(self.atoms), object if labelled else float)[np.searchsorted(steps, rank)]
 
-    def _floats(self, numbers: Any) -> list[float]:
+    def floats(self, numbers: Any) -> list[float]:
         try:
             return [float(number) for number in numbers]
         except TypeError:

@@ -1,0 +1,231 @@
+"""The sympy expressions that equations are made of. No text ever reaches sympy's own parser."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from fractions import Fraction
+from itertools import islice
+from typing import Any, TypeAlias
+
+import sympy
+
+from noiseid.model.errors import NoiseIdError
+
+Expr: TypeAlias = Any
+
+MAX_EXPONENT = 10_000
+MAX_BITS = 12_000
+
+
+class Label(sympy.Symbol):
+    """A quoted level."""
+
+
+def symbol(name: str) -> Expr:
+    return sympy.Symbol(name, real=True)
+
+
+def label(text: str) -> Expr:
+    return Label(text)
+
+
+def names(expr: Expr) -> set[str]:
+    """The variables, noises and params in an expression."""
+    return {atom.name for atom in expr.free_symbols if not isinstance(atom, Label)}
+
+
+class Operator(sympy.Function):
+    """A real function of the language that sympy lacks."""
+
+    is_real = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.Zero
+
+
+class Less(Operator):
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr:
+        below = (a - b).is_negative
+        return None if below is None else sympy.Integer(below)
+
+    def standard(self) -> Expr:
+        return sympy.Piecewise((1, self.args[0] < self.args[1]), (0, True))
+
+
+class Equal(Operator):
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr:
+        if isinstance(a, Label) or isinstance(b, Label):
+            return None if names(a) or names(b) else sympy.Integer(a == b)
+        equal = (a - b).is_zero
+        return None if equal is None else sympy.Integer(equal)
+
+    def standard(self) -> Expr:
+        return sympy.Piecewise((1, sympy.Eq(*self.args)), (0, True))
+
+
+class If(Operator):
+    """If(condition, then, otherwise), where any number but 0 is true."""
+
+    @classmethod
+    def eval(cls, condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+        if then == otherwise or condition.is_zero:
+            return otherwise
+        return then if condition.is_zero is False else None
+
+    def _eval_derivative(self, by: Expr) -> Expr:
+        return If(self.args[0], self.args[1].diff(by), self.args[2].diff(by))
+
+    def standard(self) -> Expr:
+        return sympy.Piecewise((self.args[1], sympy.Ne(self.args[0], 0)), (self.args[2], True))
+
+
+class Smooth(Operator):
+    """Short for a formula that would overflow in floating point."""
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr:
+        return cls(x, evaluate=False).standard() if x.is_number else None
+
+
+class sigmoid(Smooth):
+    is_positive = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self * sigmoid(-self.args[0])
+
+    def standard(self) -> Expr:
+        return 1 / (1 + sympy.exp(-self.args[0]))
+
+
+class softplus(Smooth):
+    is_positive = True
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sigmoid(self.args[0])
+
+    def standard(self) -> Expr:
+        return sympy.log(1 + sympy.exp(self.args[0]))
+
+
+class softplus_inverse(Smooth):
+    def standard(self) -> Expr:
+        return sympy.log(sympy.exp(self.args[0]) - 1)
+
+
+class quantile(Operator):
+    """quantile(rank, family, *arguments), for the laws that have no formula for it."""
+
+
+class rank(Operator):
+    """rank(value, family, *arguments) undoes `quantile`."""
+
+
+def negate(a: Expr) -> Expr:
+    return Equal(a, 0)
+
+
+def truth(a: Expr) -> Expr:
+    return a if isinstance(a, Less | Equal) else If(a, 1, 0)
+
+
+def build(function: Any, *args: Expr) -> Expr:
+    """Apply a function. Refuses a power that would take long to work out; gives NaN where undefined."""
+    if function is sympy.exp or function is sympy.Pow:
+        power = args[-1]
+        height = abs(power.n(3)) if power.is_number else max(map(abs, power.atoms(sympy.Rational)), default=0)
+        digits = _bits(args[0]) if function is sympy.Pow and power.is_number else 0
+        tame = function is sympy.exp and not power.is_number and not power.has(sympy.log)
+        if not tame and height.__class__ is not sympy.core.numbers.NaN:
+            if height > MAX_EXPONENT or height * (digits - 1) > MAX_BITS:
+                raise NoiseIdError(
+                    f"A power is too large to work out exactly: exponents stop at {MAX_EXPONENT:,}, "
+                    f"and results at {MAX_BITS:,} bits."
+                )
+    if sympy.nan in args[: 1 if function is If else None]:
+        return sympy.nan
+    try:
+        result = function(*args)
+    except (ZeroDivisionError, TypeError, ValueError):
+        return sympy.nan
+    return sympy.nan if result.is_number and result.is_real is False else result
+
+
+def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Put expressions in the place of names, all at once."""
+    if not expr.args:
+        return values.get(expr.name, expr) if type(expr) is sympy.Symbol else expr
+    return build(expr.func, *(substitute(arg, values) for arg in expr.args))
+
+
+def exceeds(expr: Expr, size: int) -> bool:
+    """Whether the written-out expression has more nodes than this; it never looks at more."""
+    return next(islice(sympy.preorder_traversal(expr), size, None), None) is not None
+
+
+def _bits(expr: Expr) -> int:
+    return max((max(abs(r.p), r.q).bit_length() for r in expr.atoms(sympy.Rational)), default=0)
+
+
+def lift(value: Any) -> Expr:
+    """A number, a label or a user's sympy expression, as an expression of ours."""
+    if isinstance(value, str):
+        return label(value)
+    if isinstance(value, numbers.Rational):
+        return sympy.Rational(int(value.numerator), int(value.denominator))
+    return value if isinstance(value, sympy.Basic) else sympy.Float(value)
+
+
+def lower(expr: Expr) -> Any:
+    """The plainest Python value for an expression. A number too long to keep exact becomes a float."""
+    if isinstance(expr, Label):
+        return expr.name
+    if expr is sympy.nan:
+        return math.nan
+    if expr.is_Rational and _bits(expr) <= MAX_BITS:
+        return expr.p if expr.q == 1 else Fraction(expr.p, expr.q)
+    if expr.is_number and (expr.is_Number or expr.has(sympy.Float) or exceeds(expr, 30)):
+        return float(expr)
+    if exceeds(expr, 2_000):
+        raise NoiseIdError("The symbolic answer would exceed 2,000 terms. Give numbers for the symbols.")
+    return expr
+
+
+COMPARISONS: dict[Any, Any] = {
+    sympy.Lt: Less,
+    sympy.Gt: lambda a, b: Less(b, a),
+    sympy.Le: lambda a, b: negate(Less(b, a)),
+    sympy.Ge: lambda a, b: negate(Less(a, b)),
+    sympy.Eq: Equal,
+    sympy.Ne: lambda a, b: negate(Equal(a, b)),
+    sympy.Not: negate,
+    sympy.And: lambda *args: sympy.Min(*map(truth, args)),
+    sympy.Or: lambda *args: sympy.Max(*map(truth, args)),
+    sympy.Xor: lambda *args: sympy.Mod(sum(map(truth, args)), 2),
+    sympy.ITE: If,
+}
+
+
+def adopt(expr: Expr) -> Expr:
+    """A user's sympy expression in our terms: symbols match by name, and decimals are exact."""
+    if isinstance(expr, sympy.Symbol):
+        return expr if isinstance(expr, Label) else symbol(expr.name)
+    if isinstance(expr, sympy.Float):
+        return lift(Fraction(repr(float(expr))))
+    if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
+        return sympy.Integer(bool(expr))
+    if isinstance(expr, sympy.Piecewise):
+        result = sympy.nan
+        for value, condition in reversed(expr.args):
+            result = If(adopt(condition), adopt(value), result)
+        return result
+    return COMPARISONS.get(expr.func, expr.func)(*map(adopt, expr.args)) if expr.args else expr
+
+
+def export(expr: Expr) -> Expr:
+    """An expression of ours in sympy's own functions, and in symbols with no assumptions."""
+    expr = expr.replace(lambda part: hasattr(part, "standard"), lambda part: part.standard())
+    return expr.xreplace({atom: sympy.Symbol(atom.name) for atom in expr.free_symbols})

@@ -1,0 +1,82 @@
+"""Laws as they are written inside equations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import sympy
+
+from noiseid.model.errors import NoiseIdError
+from noiseid.model.law import FAMILIES, UNIT_UNIFORM, Law
+from noiseid.symbolic import expressions as ex
+from noiseid.symbolic.expressions import Expr
+
+
+def checked(family: str, args: list[Any]) -> Law:
+    """The law, unless its arguments can be shown to be out of range."""
+    if family == "Categorical":
+        values, chances = zip(*args, strict=True)
+        total = sympy.Add(*chances)
+        if any(map(ex.names, values)) or len(set(values)) < len(values):
+            raise NoiseIdError("The values of a Categorical must be distinct numbers or quoted labels.")
+        if any(p.is_negative for p in chances) or (total.is_number and total != 1):
+            raise NoiseIdError(
+                f"A Categorical's probabilities must be 0 or more and sum to 1; these give {total}."
+            )
+        return Law(family, tuple((v.name if isinstance(v, ex.Label) else v, p) for v, p in args))
+    law, named = Law(family, tuple(args)), dict(zip(FAMILIES[family][0], args, strict=True))
+    if any(arg is sympy.nan or isinstance(arg, ex.Label) for arg in args):
+        raise NoiseIdError(f"{family} takes numbers.")
+    for name, arg in named.items():
+        if name in ("sd", "scale", "shape", "rate", "df") and arg.is_nonpositive:
+            raise NoiseIdError(f"In {law}, the {name} must be positive.")
+        if name == "p" and (arg.is_negative or (arg - 1).is_positive):
+            raise NoiseIdError(f"In {law}, p must lie from 0 to 1.")
+        if family == "DiscreteUniform" and arg.is_integer is False:
+            raise NoiseIdError(f"In {law}, both ends must be whole numbers.")
+    if "low" in named and (named["high"] - named["low"] + int(law.finite)).is_nonpositive:
+        raise NoiseIdError(f"In {law}, low must lie below high.")
+    return law
+
+
+def apply(law: Law, noise: Expr) -> tuple[Expr, Law]:
+    """A draw from the law as an expression in a noise, and that noise's law, which reads no variable."""
+    family, args = law.family, law.args
+    if not any(map(ex.names, (p for _, p in args) if family == "Categorical" else args)):
+        return noise, law
+    if family in ("Normal", "Laplace", "Logistic", "Gumbel"):
+        return args[0] + _positive(args[1]) * noise, _standard(family, 0, 1)
+    if family == "Exponential":
+        return noise / _positive(args[0]), _standard(family, 1)
+    if family == "Gamma" and args[0].is_number:
+        return _positive(args[1]) * noise, _standard(family, args[0], 1)
+    if family == "Uniform":
+        expr = args[0] + _positive(args[1] - args[0]) * noise
+    elif family == "Bernoulli":
+        expr = ex.Less(1 - args[0], noise)
+    elif family == "DiscreteUniform":
+        expr = args[0] + sympy.floor((args[1] - args[0] + 1) * noise)
+    elif family == "Categorical":
+        expr = _select([ex.lift(value) for value, _ in args], list(accumulate(p for _, p in args)), noise)
+    else:
+        expr = ex.quantile(noise, ex.label(family), *args)
+    return expr, UNIT_UNIFORM
+
+
+def _positive(scale: Expr) -> Expr:
+    """The scale, undefined where it is negative."""
+    return ex.If(ex.Less(scale, 0), sympy.nan, scale)
+
+
+def _standard(family: str, *args: Any) -> Law:
+    return replace(Law(family, tuple(map(ex.lift, args))), ranked=True)
+
+
+def _select(values: list[Expr], totals: list[Expr], noise: Expr) -> Expr:
+    half = len(values) // 2
+    if not half:
+        return values[0]
+    below, above = _select(values[:half], totals[:half], noise), _select(values[half:], totals[half:], noise)
+    return ex.If(ex.Less(noise, totals[half - 1]), below, above)
