@@ -1,0 +1,159 @@
+"""What a table's cells mean: a number, a label or a blank."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from noiseid.model.errors import NoiseIdError, warn
+from noiseid.model.kind import Array, Kind, literal
+
+MISSING = ("", "?", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", ".")
+"""Blanks among numbers, in any letter case. Among labels only the first two are."""
+_WORDS = {"true": 1.0, "false": 0.0} | {word.casefold(): math.nan for word in MISSING}
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d+)"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_NUMBER_LIKE = re.compile(r"[-+(]?[$€£¥]? ?\d[\d.,' ]*[-)%€]?")
+
+
+def fold(cell: object) -> str:
+    """What two spellings of one name or label have in common.
+
+    >>> fold(" Credit  Amount") == fold("credit amount")
+    True
+    """
+    text = cell if isinstance(cell, str) else literal(cell)
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def readings(cell: object) -> dict[str, float]:
+    """The number that a cell holds under each decimal mark that makes it one.
+
+    >>> readings("1,5"), readings("1,500"), readings("many")
+    ({',': 1.5}, {'.': 1500.0, ',': 1.5}, {})
+    """
+    if isinstance(cell, Real | np.bool_):
+        return dict.fromkeys(_NUMBER, float(cell))
+    text = fold(cell).replace("\u2212", "-")
+    if text in _WORDS:
+        return dict.fromkeys(_NUMBER, _WORDS[text])
+    return {
+        mark: float(re.sub(rf"[^-+\de{mark}]", "", text).replace(",", "."))
+        for mark, pattern in _NUMBER.items()
+        if pattern.fullmatch(text)
+    }
+
+
+def decimal_marks(cells: Iterable[object]) -> set[str]:
+    """The decimal marks that some cell proves to be in use."""
+    options = (readings(cell) for cell in set(cells) if isinstance(cell, str))
+    return {mark for option in options if len(option) == 1 for mark in option}
+
+
+class Cells:
+    """Parses one variable's column. What `survey` settles holds for every chunk, however they are cut.
+
+    `decimal` is the mark that the table is known to use, and `assumed` the one to take where a cell
+    such as 1.234 leaves it open. Either may be empty.
+    """
+
+    def __init__(self, name: str, kind: Kind | None, decimal: str, assumed: str) -> None:
+        self.name, self.kind, self.decimal, self.assumed = name, kind, decimal, assumed
+        self.levels = kind.levels if kind else ()
+        self.spellings: dict[str, str | float] = {fold(level): level for level in reversed(self.levels)}
+        self.labelled: bool | None = None
+        """None until the kind or a survey has told."""
+        if kind and (kind.levels or kind.type in ("continuous", "count")):
+            self.labelled = kind.labelled
+
+    def survey(self, cells: pd.Series) -> None:
+        """Decide between numbers and labels, unless all these cells may be blanks."""
+        counts: Mapping[object, int] = cells.value_counts(sort=False).to_dict()
+        filled = Counter({cell: n for cell, n in counts.items() if n and _WORDS.get(fold(cell), 0) in (0, 1)})
+        if not filled:
+            return
+        words = sum(
+            n for cell, n in filled.items() if not (_NUMBER_LIKE.fullmatch(fold(cell)) or readings(cell))
+        )
+        # Without a declared kind, words among as many numbers are slips, to be reported and not to be levels.
+        self.labelled = words > (0 if self.kind else filled.total() / 2)
+        if self.labelled:
+            for cell, _ in filled.most_common():
+                self.label(cell)
+
+    def parse(self, cells: pd.Series) -> Array:
+        """The column as `Array` describes it. The index of `cells` numbers the rows for messages."""
+        if not self.labelled and (plain := self.plain(cells)) is not None:
+            return plain
+        codes, distinct = pd.factorize(cells)
+        values = np.full(len(distinct) + 1, np.nan, object if self.labelled else float)  # Code -1 is a blank.
+        for code, cell in enumerate(distinct.tolist()):
+            try:
+                values[code] = self.label(cell) if self.labelled else self.number(cell)
+            except NoiseIdError as error:
+                row = cells.index[np.argmax(codes == code)]
+                raise NoiseIdError(f"Row {row} has {str(cell)[:60]!r} for {self.name}, {error}") from None
+        return np.take(values, codes)
+
+    def plain(self, cells: pd.Series) -> Array | None:
+        """The short cut for a column that is nothing but finite numbers as Python writes them."""
+        with suppress(ValueError, TypeError):
+            if cells.dtype.kind in "biuf":
+                values: Array = cells.to_numpy(float, na_value=np.nan)
+            elif self.assumed == "." and pd.api.types.is_string_dtype(cells):
+                values = cells.mask(cells.isin(MISSING)).to_numpy(object, na_value=np.nan).astype(float)
+                if cells.str.contains("_", regex=False).any():  # Python reads 1_0 as 10.
+                    return None
+            else:
+                return None
+            return None if np.isinf(values).any() else values
+        return None
+
+    def number(self, cell: object) -> float:
+        options = readings(cell)
+        if not options:
+            raise NoiseIdError(
+                "which is no plain number. Correct or empty that cell, or, if the column holds labels, "
+                f"declare {self.name} categorical."
+            )
+        value = next(iter(options.values()))
+        if len(options) > 1 and abs(options["."] - options[","]) > 0:
+            mark = self.decimal or (self.assumed if "." in str(cell) else "")
+            if not mark:
+                low, high = sorted(options.values(), key=abs)
+                raise NoiseIdError(
+                    f"which may be {high:.0f} or {low:.4f}, and the table's other numbers do not tell. "
+                    "Write it in one of these ways."
+                )
+            value = options[mark]
+        if math.isinf(value):
+            raise NoiseIdError("which is not finite. Correct or empty that cell.")
+        return value
+
+    def label(self, cell: object) -> str | float:
+        text = cell.strip() if isinstance(cell, str) else literal(cell)
+        if text in self.levels:
+            return text
+        key = fold(text)
+        if key in MISSING[:2] and key not in self.spellings:
+            return math.nan
+        spelling = self.spellings.setdefault(key, unicodedata.normalize("NFC", text))
+        if not self.levels and str(spelling).lower() == text.lower() and spelling != text:
+            warn(
+                f"In {self.name}, {text!r} is read as {spelling!r}. "
+                "If the letter case tells them apart, declare both as levels."
+            )
+        return spelling

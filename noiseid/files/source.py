@@ -1,0 +1,76 @@
+"""Getting at a file's content, within limits, and refusing a file by name."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from noiseid.model.errors import NoiseIdError, suggestion
+
+PathLike = str | os.PathLike[str]
+
+MAX_UNPACKED = 4 * 2**30
+
+
+@contextmanager
+def reading(name: object, what: str = "") -> Iterator[None]:
+    """Name the file in every refusal from the block.
+
+    Give `what` around another library's parser: they raise anything on a broken file, and whatever
+    they raise then means that the file is no valid `what`.
+    """
+    try:
+        yield
+    except NoiseIdError as error:
+        raise NoiseIdError(f"Cannot read {name}. {error}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise NoiseIdError(f"Cannot read {name}: {error.strerror}.") from None
+        if not what:
+            raise
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise NoiseIdError(f"Cannot read {name} as {what}: {reason.strip()[:300].rstrip('.')}.") from None
+
+
+def existing(path: PathLike) -> Path:
+    """The path, if there is something to read at it."""
+    file = Path(os.path.expanduser(path))
+    if os.path.isdir(file):
+        raise NoiseIdError(f"{file} is a folder. Name a file in it.")
+    if not os.path.exists(file):
+        beside = (
+            os.listdir(file.parent) if os.path.isdir(file.parent) and os.access(file.parent, os.R_OK) else []
+        )
+        raise NoiseIdError(f"There is no file {file}.{suggestion(file.name, beside)}")
+    return file
+
+
+def encoding(data: bytes) -> str:
+    """The first of UTF-8, UTF-16 and Windows-1252 in which these bytes are text.
+
+    >>> encoding("Größe".encode()), encoding("Größe".encode("cp1252"))
+    ('utf_8_sig', 'cp1252')
+    """
+    from charset_normalizer import from_bytes
+
+    # One character is too few for its guesses from language, which misread names among numbers.
+    match = from_bytes(data, 1, 1, 100, ["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    if match is None:
+        raise NoiseIdError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return match.encoding.replace("utf_8", "utf_8_sig")
+
+
+def limit(amount: int, most: int, what: str) -> None:
+    """Refuse a file with more than `most` of `what`."""
+    if amount > most:
+        raise NoiseIdError(f"It has more than {most:,} {what}, which is the limit.")
+
+
+def archive(path: Path) -> zipfile.ZipFile:
+    """Open a zip file that unpacks to no more than the limit."""
+    opened = zipfile.ZipFile(path)
+    limit(sum(member.file_size for member in opened.infolist()), MAX_UNPACKED, "bytes when unpacked")
+    return opened
