@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
@@ -34,12 +34,14 @@ class Pieces(NamedTuple):
 class Rule(Protocol):
     """A deterministic function of variables and noises, applied row by row."""
 
-    @property
-    def parents(self) -> tuple[str, ...]: ...
+    if TYPE_CHECKING:  # at run time, a property would stand in the way of a subclass's field
 
-    @property
-    def noises(self) -> Mapping[str, Law | None]:
-        """Each noise by name, with its law if one is declared. A fitted mechanism has exactly one."""
+        @property
+        def parents(self) -> tuple[str, ...]: ...
+
+        @property
+        def noises(self) -> Mapping[str, Law | None]:
+            """Each noise by name, with its law if one is declared. A fitted mechanism has exactly one."""
 
     def predict(self, inputs: Columns) -> Array:
         """The value in each row. `inputs` holds the parents and the noises, with no blanks."""
