@@ -59,8 +59,9 @@ def readings(cell: object) -> dict[str, float]:
 
 def decimal_marks(cells: Iterable[object]) -> set[str]:
     """The decimal marks that some cell proves to be in use."""
-    options = (readings(cell) for cell in set(cells) if isinstance(cell, str))
-    return {mark for option in options if len(option) == 1 for mark in option}
+    texts = {cell.strip().lower() for cell in cells if isinstance(cell, str)}
+    point, comma = (set(filter(pattern.fullmatch, texts)) for pattern in _NUMBER.values())
+    return {mark for mark, proof in ((".", point - comma), (",", comma - point)) if proof}
 
 
 class Cells:
@@ -106,7 +107,7 @@ class Cells:
             except NoiseIdError as error:
                 row = cells.index[np.argmax(codes == code)]
                 raise NoiseIdError(f"Row {row} has {str(cell)[:60]!r} for {self.name}, {error}") from None
-        return np.take(values, codes)
+        return np.asarray(values[codes])
 
     def plain(self, cells: pd.Series) -> Array | None:
         """The short cut for a column that is nothing but finite numbers as Python writes them."""
@@ -114,9 +115,10 @@ class Cells:
             if cells.dtype.kind in "biuf":
                 values: Array = cells.to_numpy(float, na_value=np.nan)
             elif self.assumed == "." and pd.api.types.is_string_dtype(cells):
-                values = cells.mask(cells.isin(MISSING)).to_numpy(object, na_value=np.nan).astype(float)
-                if cells.str.contains("_", regex=False).any():  # Python reads 1_0 as 10.
+                texts = cells.to_numpy(object)
+                if "_" in "".join(texts):  # Python reads 1_0 as 10.
                     return None
+                values = np.where(cells.isin(MISSING), np.nan, texts).astype(float)
             else:
                 return None
             return None if np.isinf(values).any() else values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -30,10 +30,11 @@ class Sheet(Protocol):
     header: list[str]
     separator: str = ""
 
-    def chunks(self, rows: int, wanted: Collection[int], numbers: Collection[int], decimal: str) -> Chunks:
+    def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         """The wanted columns by position, indexed by row number, each time with the share read so far.
 
-        The columns in `numbers` may come parsed already, with this decimal mark.
+        `typed` says of some columns whether they hold numbers, with this decimal mark, or labels. Their
+        text need not be kept.
         """
 
 
@@ -152,8 +153,12 @@ class Text(Sheet):
         # One column more than any row seen, so that an overlong row cannot lose a cell unnoticed.
         self.width = 1 + max([len(self.header), *(len(row) for row, _ in tried[way][self.start :])])
 
-    def chunks(self, rows: int, wanted: Collection[int], numbers: Collection[int], decimal: str) -> Chunks:
+    def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         size = self.path.stat().st_size
+        # Unlike `usecols`, which hides overlong rows, keeping one byte of a cell costs nothing.
+        dtypes = dict.fromkeys(range(self.width), "S1") | {
+            at: "category" if at in typed else "O" for at in wanted
+        }
         with self.path.open("rb") as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
             for _ in range(self.lines):
                 file.readline()
@@ -163,11 +168,10 @@ class Text(Sheet):
                 header=None,
                 names=range(self.width),
                 index_col=False,
-                # Unlike `usecols`, which hides overlong rows, keeping one byte of a cell costs nothing.
-                dtype={at: object if at in wanted else "S1" for at in range(self.width) if at not in numbers},
-                na_values=dict.fromkeys(numbers, MISSING[:1]),
+                dtype={at: dtype for at, dtype in dtypes.items() if not typed.get(at)},
+                na_values={at: MISSING for at in typed if typed[at]},
                 keep_default_na=False,
-                decimal=decimal or ".",
+                decimal=decimal,
                 skipinitialspace=self.padded,
                 skip_blank_lines=False,
                 low_memory=False,
@@ -203,7 +207,7 @@ class Loaded(Sheet):
     def __init__(self, header: list[str], frame: pd.DataFrame) -> None:
         self.header, self.frame = header, frame
 
-    def chunks(self, rows: int, wanted: Collection[int], numbers: Collection[int], decimal: str) -> Chunks:
+    def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         for at in range(0, len(self.frame), rows):
             yield self.frame.iloc[at : at + rows][list(wanted)], min((at + rows) / len(self.frame), 1)
 
@@ -238,7 +242,7 @@ class Parquet(Sheet):
         self.path, self.parquet = path, require("pyarrow.parquet", "files")
         self.header = list(self.parquet.read_schema(path).names)
 
-    def chunks(self, rows: int, wanted: Collection[int], numbers: Collection[int], decimal: str) -> Chunks:
+    def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         done = 0
         with self.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
             for batch in file.iter_batches(rows, columns=[self.header[at] for at in wanted]):

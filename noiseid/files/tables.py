@@ -25,7 +25,7 @@ from noiseid.model.kind import Kind
 
 __all__ = ["Chunk", "Table", "read_table", "write_table"]
 
-CHUNK_CELLS = 1_000_000
+CHUNK_CELLS = 500_000
 SURVEY_ROWS = 1_000
 
 
@@ -74,8 +74,8 @@ class Table:
     def read(self, wanted: Collection[str] | None = None) -> pd.DataFrame:
         """The wanted variables in all rows, indexed from 0. No other column is parsed."""
         places = self._places(wanted)
-        numbers = [at for name, at in places.items() if self._assumed and self._cells[name].labelled is False]
-        chunks = self._raw(None, places.values(), numbers)
+        typed = {at: not self._cells[name].labelled for name, at in places.items()}
+        chunks = self._raw(None, places.values(), typed if self._assumed else None)
         return pd.concat([self._values(frame, places) for frame, _ in chunks], ignore_index=True)
 
     def chunks(self, wanted: Collection[str] | None = None, rows: int | None = None) -> Iterator[Chunk]:
@@ -123,12 +123,14 @@ class Table:
             )
         return Path(name)
 
-    def _raw(self, rows: int | None, wanted: Collection[int], numbers: Collection[int] = ()) -> Chunks:
+    def _raw(
+        self, rows: int | None, wanted: Collection[int], typed: Mapping[int, bool] | None = None
+    ) -> Chunks:
         rows = rows or max(CHUNK_CELLS // len(self.header), 1_000)
         empty = True
         with reading(self.name, "a table"):
             for frame, share in self._sheet.chunks(
-                rows, wanted, set(numbers), self._assumed if numbers else ""
+                rows, wanted, typed or {}, self._assumed if typed else "."
             ):
                 if len(frame.index):
                     empty = False
