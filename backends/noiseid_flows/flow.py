@@ -1,0 +1,146 @@
+"""A conditional flow as a mechanism."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple, dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noiseid.fitting.conditioner import Fitted
+from noiseid.fitting.link import Link
+from noiseid.fitting.optimiser import Derivatives
+from noiseid.model.kind import Array, Columns
+from noiseid.model.mechanism import State
+from noiseid_flows.layers import (
+    Layer,
+    LinearSpline,
+    Logit,
+    QuadraticSpline,
+    Result,
+    Scale,
+    Shift,
+    SinhArcsinh,
+)
+
+LABELS = {
+    "bounds": "learnt bounds",
+    "warp": "warp",
+    "location": "location",
+    "scale": "scale",
+    "tails": "skew and tails",
+    "quadratic": "rational quadratic spline",
+    "linear": "rational linear spline",
+}
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The layers from a linked value to its noise, one for each slot. Those with no parameters are skipped."""
+
+    least: float
+    most: float
+
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        shaping = [SinhArcsinh(), Shift(), Scale(), SinhArcsinh(), QuadraticSpline(), LinearSpline()]
+        return dict(zip(LABELS, [Logit(self.least, self.most), *shaping], strict=True))
+
+    def forward(self, values: Array, context: Mapping[str, Tensor]) -> Result:
+        noise, total = torch.from_numpy(values), torch.zeros(len(values), dtype=torch.float64, device="cpu")
+        for slot, layer in self.layers.items():
+            if slot in context:
+                noise, log_slope = layer.forward(noise, context[slot])
+                total = total + log_slope
+        return noise, total
+
+    def undo(self, noise: Array, context: Mapping[str, Tensor]) -> Array:
+        values = torch.from_numpy(noise)
+        for slot, layer in reversed(self.layers.items()):
+            if slot in context:
+                values = layer.undo(values, context[slot])
+        return values.numpy()
+
+    def context(self, outputs: Mapping[str, Array]) -> dict[str, Tensor]:
+        return {slot: torch.from_numpy(each) for slot, each in outputs.items() if slot in LABELS}
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def __call__(
+        self, outputs: Mapping[str, Array], values: Array
+    ) -> tuple[float, Callable[[], Derivatives]]:
+        """The likelihood. A row's loss is z^2/2 - l, for the noise z and the log-slope l.
+
+        By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
+        """
+        context = {slot: each.requires_grad_() for slot, each in self.context(outputs).items()}
+        ends = self.forward(values, context)
+        noise, log_slope = (end.detach().numpy() for end in ends)
+
+        def derive() -> Derivatives:
+            ones, leaves = torch.ones_like(ends[0]), list(context.values())
+            passes = [
+                torch.autograd.grad(end, leaves, ones, retain_graph=True, materialize_grads=True)
+                for end in ends
+            ]
+            pairs = [(dz.detach().numpy(), dl.detach().numpy()) for dz, dl in zip(*passes, strict=True)]
+            return {
+                s: np.stack([noise * dz - dl, dz, dl], 1) for s, (dz, dl) in zip(context, pairs, strict=True)
+            }
+
+        return float(noise @ noise / 2 - log_slope.sum()), derive
+
+
+@dataclass(frozen=True)
+class Flow(Fitted):
+    """The value rises with a standard normal noise, through the chain and then the link."""
+
+    link: Link
+    chain: Chain
+
+    def _each(self, inputs: Columns, given: Array) -> Iterator[tuple[Array, dict[str, Tensor]]]:
+        for rows, chunk in self.conditioner.design(inputs, len(given)).chunks():
+            yield given[rows], self.chain.context(self.conditioner(chunk))
+
+    def predict(self, inputs: Columns) -> Array:
+        parts = [self.chain.undo(*each) for each in self._each(inputs, np.array(inputs[self.noise], float))]
+        return self.link.invert(np.concatenate(parts))
+
+    def abduct(self, value: Array, inputs: Columns) -> Array:
+        return np.concatenate(
+            [self.chain.forward(*each)[0] for each in self._each(inputs, self.link.apply(value))]
+        )
+
+    def log_prob(self, value: Array, inputs: Columns) -> Array:
+        ends = (self.chain.forward(*each) for each in self._each(inputs, self.link.apply(value)))
+        logs = np.concatenate([log_slope - noise**2 / 2 for noise, log_slope in ends]) + self.link.log_slope(
+            value
+        )
+        return np.where(np.isnan(logs), -np.inf, logs - math.log(2 * math.pi) / 2)
+
+    def state(self) -> State:
+        low, high, curved, margins, *size = astuple(self.link)
+        link = np.array([low, high, curved, *margins, *size], float)
+        return {**super().state(), "link": link, "range": list(astuple(self.chain))}
+
+    @classmethod
+    def load(cls, state: State) -> Flow:
+        low, high, curved, below, above, *size = state["link"].tolist()
+        return cls(
+            *cls.common(state), Link(low, high, bool(curved), (below, above), *size), Chain(*state["range"])
+        )
+
+    def __str__(self) -> str:
+        used = {slot for slot, _ in self.conditioner.weights}
+        parts = [
+            f"{label} {self.conditioner.describe(slot)}" if self.conditioner.varies(slot) else label
+            for slot, label in LABELS.items()
+            if slot in used and (slot != "scale" or self.conditioner.varies(slot))
+        ]
+        curve = "logit" if math.isfinite(self.link.high - self.link.low) else "logarithm"
+        noise = ["normal noise"] * used.isdisjoint(["tails", "quadratic", "linear"])
+        return f"flow{f' on the {curve}' * self.link.curved}: {'; '.join(parts + noise)}"

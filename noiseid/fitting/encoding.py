@@ -1,0 +1,176 @@
+"""Turn parents of any kind and scale into features of about unit size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from noiseid.model.errors import NoiseIdError, listing
+from noiseid.model.kind import Array, Columns, Kind, literal
+
+CHUNK = 4_096
+"""Rows handled at once: enough to hide the cost of a call, few enough to stay in the cache."""
+KNOTS = 10
+
+Block = tuple[str, int, int]
+"""Some features: a type, and the positions of up to two parents (-1 for none)."""
+ONE: Block = ("one", -1, -1)
+MAIN: Block = ("main", -1, -1)
+"""A constant and every parent's main effect."""
+
+
+def centre_and_spread(values: Array) -> tuple[float, float]:
+    """About the mean and the standard deviation, but not thrown by outliers."""
+    low, centre, high = np.quantile(values[:: 1 + len(values) // 50_000], [0.05, 0.5, 0.95])
+    return float(centre), float((high - low) / 3.3 or values.std() or 1)
+
+
+def positions(levels: Sequence[str | float], values: Array) -> Array:
+    """Where each value stands among the levels; -1 if it is none of them."""
+    if len(values) > 200:
+        which, distinct = pd.factorize(values, use_na_sentinel=False)
+    else:
+        which, distinct = slice(None), values
+    index = {level: position for position, level in enumerate(levels)}
+    return np.array([index.get(value, -1) for value in distinct.tolist()], int)[which]
+
+
+def level_values(kind: Kind) -> Array:
+    return np.array(kind.levels, object if kind.labelled else float)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A parent that counts as a number, or as its logarithm. That continues straight below `least`."""
+
+    name: str
+    centre: float
+    spread: float
+    knots: list[float]
+    least: float | None = None
+    width = 1
+
+    @classmethod
+    def of(cls, name: str, values: Array, logged: bool = False) -> Number:
+        least, values = (float(values.min()), np.log(values)) if logged else (None, values)
+        centre, spread = centre_and_spread(values)
+        ranks = np.quantile(values[:: 1 + len(values) // 50_000], np.linspace(0.005, 0.995, KNOTS + 2))
+        knots = np.unique(ranks + np.linspace(ranks[0], ranks[-1], KNOTS + 2) / 2) / 1.5
+        varied = len(np.unique(ranks)) > 2
+        return cls(name, centre, spread, ((knots - centre) / spread).tolist() if varied else [], least)
+
+    def read(self, values: Array) -> Array:
+        if self.least is not None:
+            values = np.log(np.maximum(values, self.least)) + np.minimum(values / self.least - 1, 0)
+        return (values - self.centre) / self.spread
+
+    def line(self, read: Array) -> Array:
+        return read[None]
+
+    def curve(self, read: Array) -> Array:
+        """Rounded hinges. Equal penalties on their weights penalise curvature, as in a smoothing spline."""
+        knots = np.array(self.knots)[:, None]
+        gaps = (knots[2:] - knots[:-2]) / 2
+        return np.asarray(np.sqrt(np.square(read - knots[1:-1]) + gaps**2) / 2)
+
+    def __str__(self) -> str:
+        return self.name if self.least is None else f"log({self.name})"
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A parent with one centred indicator for each level. A level never seen counts as the average one."""
+
+    name: str
+    levels: list[str | float]
+    shares: list[float]
+    knots = ()
+
+    @classmethod
+    def of(cls, name: str, values: Array, kind: Kind) -> Levels:
+        counts = np.bincount(positions(kind.levels, values), minlength=len(kind.levels))
+        return cls(name, list(kind.levels), (counts / len(values)).tolist())
+
+    @cached_property
+    def table(self) -> Array:
+        """Each level's features, as a column."""
+        shares = np.array(self.shares)
+        table = ((np.eye(len(shares)) - shares[:, None]) * (shares > 0))[shares > 0]
+        return np.asarray(2 * table[1:] if len(table) == 2 else table)
+
+    @property
+    def width(self) -> int:
+        return len(self.table)
+
+    def read(self, values: Array) -> Array:
+        found = positions(self.levels, values)
+        if (found < 0).any():
+            raise NoiseIdError(
+                f"{self.name} has no level {literal(values[found < 0][0])}: "
+                f"its levels are {listing(map(literal, self.levels))}."
+            )
+        return found
+
+    def line(self, read: Array) -> Array:
+        return self.table.take(read, axis=1)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Parent = Number | Levels
+
+
+def encode(parents: Columns, kinds: Mapping[str, Kind]) -> tuple[Parent, ...]:
+    """Numbers stay numbers unless they stand for three or more categories."""
+
+    def nominal(kind: Kind) -> bool:
+        return kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
+
+    return tuple(
+        Levels.of(name, values, kinds[name]) if nominal(kinds[name]) else Number.of(name, values)
+        for name, values in parents.items()
+    )
+
+
+class Design(dict[Block, Array]):
+    """The features of some rows, each block of shape (features, rows) and built when first asked for."""
+
+    def __init__(self, parents: Sequence[Parent], read: Sequence[Array], rows: int) -> None:
+        self.parents, self.read, self.rows = parents, read, rows
+
+    @classmethod
+    def of(cls, parents: Sequence[Parent], columns: Columns, rows: int) -> Design:
+        """
+        >>> sex = Levels("sex", ["f", "m"], [0.5, 0.5])
+        >>> Design.of([sex], {"sex": np.array(["m", "f"], object)}, 2)[MAIN]
+        array([[ 1.,  1.],
+               [ 1., -1.]])
+        """
+        return cls(parents, [parent.read(columns[parent.name]) for parent in parents], rows)
+
+    def head(self, rows: int) -> Design:
+        return Design(self.parents, [read[:rows] for read in self.read], min(rows, self.rows))
+
+    def chunks(self) -> Iterator[tuple[slice, Design]]:
+        for start in range(0, self.rows or 1, CHUNK):
+            rows = slice(start, min(start + CHUNK, self.rows))
+            yield rows, Design(self.parents, [read[rows] for read in self.read], rows.stop - start)
+
+    def __missing__(self, block: Block) -> Array:
+        kind, i, j = block
+        if kind == "one":
+            features = np.ones((1, self.rows))
+        elif kind == "main":
+            features = np.concatenate([self[ONE], *(self["line", i, -1] for i in range(len(self.parents)))])
+        elif kind == "product":
+            first, second = self["line", i, -1], self["line", j, -1]
+            features = (first[:, None] * second).reshape(len(first) * len(second), self.rows)
+        else:
+            features = getattr(self.parents[i], kind)(self.read[i])
+        self[block] = features
+        return features

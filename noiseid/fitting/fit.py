@@ -1,0 +1,97 @@
+"""Fit each variable on its parents, one at a time or side by side."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from noiseid.fitting.backends import find
+from noiseid.fitting.kinds import infer
+from noiseid.model.errors import NoiseIdError, listing, warn
+from noiseid.model.kind import Array, Columns, Kind, blank, literal
+from noiseid.model.mechanism import Backend, Fit, Training
+from noiseid.model.model import Model
+
+FEWEST_ROWS = 5
+
+
+def fit_mechanisms(
+    model: Model,
+    columns: Columns,
+    parents: Mapping[str, tuple[str, ...]],
+    backend: str | Backend = "flows",
+    *,
+    seed: int = 0,
+    time_budget: float | None = None,
+    progress: Callable[[str, float], None] | None = None,
+) -> Model:
+    """Add a mechanism for each key of `parents`, fitted on the rows that are complete for it."""
+    fitter = find(backend) if isinstance(backend, str) else backend
+    label = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
+    used = dict.fromkeys(name for child, above in parents.items() for name in (*above, child))
+    kinds = {name: infer(name, columns[name], model.kinds.get(name)) for name in used}
+    trainings = [_training(model, name, above, columns, kinds, seed) for name, above in parents.items()]
+    mechanisms, start = {}, time.monotonic()
+    for done, training in enumerate(trainings):
+        if time_budget is not None:
+            left = max(0, time_budget - (time.monotonic() - start))
+            training = replace(training, time_budget=left / (len(trainings) - done))
+        if progress:
+            training = replace(training, progress=partial(progress, training.name))
+        training.progress(0)
+        mechanisms[training.name] = fitter.fit(training)
+        training.progress(1)
+    fits = {t.name: Fit(label, len(t.values), _ranges(t.parents)) for t in trainings}
+    return replace(
+        model,
+        mechanisms={**model.mechanisms, **mechanisms},
+        kinds={**model.kinds, **kinds},
+        fits={**model.fits, **fits},
+    )
+
+
+def _training(
+    model: Model, name: str, above: tuple[str, ...], columns: Columns, kinds: Mapping[str, Kind], seed: int
+) -> Training:
+    """What one mechanism learns from. Nothing in it depends on the other mechanisms or on any order."""
+    family = [name, *sorted(above)]
+    complete = ~np.any([blank(columns[member]) for member in family], axis=0)
+    if complete.sum() < FEWEST_ROWS:
+        raise NoiseIdError(
+            f"Cannot fit {name}: only {complete.sum()} rows have {listing(family)}, "
+            f"and it takes at least {FEWEST_ROWS}."
+        )
+    data = {member: columns[member] if complete.all() else columns[member][complete] for member in family}
+    for member, values in data.items():
+        _require_variety(name, member, values, kinds[member])
+    own_seed = zlib.crc32(f"{seed} {name}".encode())
+    own_kinds = {member: kinds[member] for member in family}
+    return Training(name, model.own_noise(name), data.pop(name), data, own_kinds, own_seed)
+
+
+def _require_variety(name: str, member: str, values: Array, kind: Kind) -> None:
+    if values.ndim == 1 and (values == values[0]).all():
+        lost = "how it varies" if member == name else f"its effect on {name}"
+        raise NoiseIdError(
+            f"{member} is constant ({literal(values[0])}) in the {len(values):,} rows that train {name}, so "
+            f"{lost} cannot be learnt. Add rows in which it differs, or give {name} an equation."
+        )
+    if member != name and (kind.labelled or kind.type == "categorical"):
+        seen = set(values.tolist())
+        if unseen := [literal(level) for level in kind.levels if level not in seen]:
+            warn(
+                f"No row that trains {name} has {member} = {listing(unseen, joint='or')}. "
+                f"For such a unit, {name} is answered as for an average level of {member}."
+            )
+
+
+def _ranges(parents: Columns) -> dict[str, tuple[float, float]]:
+    numeric = {
+        name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object
+    }
+    return {name: (float(values.min()), float(values.max())) for name, values in numeric.items()}

@@ -1,0 +1,164 @@
+"""Binary, ordered and count variables: a score plus a normal noise, cut into levels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
+from noiseid.fitting.encoding import ONE, Design, encode, level_values, positions
+from noiseid.fitting.optimiser import Derivatives, Problem, deadline, shuffled
+from noiseid.fitting.selection import BENDS, SAMPLE, Search, Slot
+from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.mechanism import Pieces, State, Training
+
+MOST_CUTS = 24
+"""That are fitted freely; any others lie between them."""
+PENALTY = 0.1
+"""Keeps an effect finite when a parent predicts the level perfectly."""
+
+
+@dataclass(frozen=True)
+class Threshold(Fitted):
+    """The level at position `knots[i]` begins where score + noise reaches `heights[i]`."""
+
+    kind: Kind
+    knots: Array
+    heights: Array
+
+    @property
+    def assumption(self) -> str:
+        return "its position on the latent scale that thresholds cut into levels"
+
+    @cached_property
+    def _levels(self) -> Array:
+        return level_values(self.kind)
+
+    def _start(self, position: Array) -> Array:
+        """Where the level at each position begins."""
+        return np.asarray(np.interp(position**0.5, self.knots**0.5, self.heights, -np.inf, np.inf))
+
+    def _position(self, height: Array) -> Array:
+        return np.floor(np.interp(height, self.heights, self.knots**0.5, left=0) ** 2 + 1e-9)
+
+    def _score(self, inputs: Columns, rows: int) -> Array:
+        return np.asarray(self.conditioner.at(inputs, rows)[0])
+
+    def _interval(self, value: Array, inputs: Columns) -> tuple[Array, Array, Array]:
+        position, score = _positions(self.kind, value), self._score(inputs, len(value))
+        rows = np.flatnonzero((position >= 0) & (position <= self.knots[-1]))
+        return rows, self._start(position[rows]) - score[rows], self._start(position[rows] + 1) - score[rows]
+
+    def predict(self, inputs: Columns) -> Array:
+        position = self._position(self._score(inputs, len(inputs[self.noise])) + inputs[self.noise])
+        return self._levels[position.astype(int)] if self.kind.levels else position + _first(self.kind)
+
+    def cuts(self, inputs: Columns) -> Array | None:
+        score = self._score(inputs, max(map(len, inputs.values()), default=1))
+        # A count has no last level, but no noise that floating point can draw exceeds 9.
+        last = self.knots[-1] if self.kind.levels else self._position(score.max(initial=0) + 9)
+        return self._start(np.arange(1, last + 1)) - score[:, None] if last <= 1_000 else None
+
+    def abduct(self, value: Array, inputs: Columns) -> Pieces:
+        rows, low, high = self._interval(value, inputs)
+        return Pieces(rows, low, high, lambda: np.zeros(len(rows)))
+
+    def log_prob(self, value: Array, inputs: Columns) -> Array:
+        rows, low, high = self._interval(value, inputs)
+        result = np.full(len(value), -np.inf)
+        result[rows] = log_mass(low, high)
+        return result
+
+    def state(self) -> State:
+        own = {"type": self.kind.type, "levels": list(self.kind.levels), "first": _first(self.kind)}
+        return {**super().state(), **own, "knots": self.knots, "heights": self.heights}
+
+    @classmethod
+    def load(cls, state: State) -> Threshold:
+        kind = Kind(state["type"], state["levels"], state["first"])
+        return cls(*cls.common(state), kind, state["knots"], state["heights"])
+
+    def __str__(self) -> str:
+        return f"thresholds on a probit score: {self.conditioner.describe('location')}"
+
+
+def _first(kind: Kind) -> float:
+    return float(math.ceil(max(kind.low, 0)))
+
+
+def _positions(kind: Kind, values: Array) -> Array:
+    if kind.levels:
+        return positions(kind.levels, values)
+    return np.where(values == np.floor(values), values - _first(kind), -1)
+
+
+def log_mass(low: Array, high: Array) -> Array:
+    """The log-probability that a standard normal lies between two ends, precise in both tails."""
+    upper = low > 0
+    far, near = log_ndtr(np.where(upper, -high, low)), log_ndtr(np.where(upper, -low, high))
+    return np.asarray(near + np.log(np.maximum(-np.expm1(far - near), 1e-300)))
+
+
+def fit_threshold(training: Training, flexible: bool) -> Threshold:
+    """Fit an ordered probit. Its score is linear unless `flexible` lets the data ask for more."""
+    kind, stop = training.kinds[training.name], deadline(training)
+    columns, values = shuffled(training)
+    position = _positions(kind, values).astype(float)
+    last = len(kind.levels) - 1 if kind.levels else min(np.floor(kind.high) - _first(kind), 1e15)
+    inner = np.unique(position)
+    if len(inner) > MOST_CUTS:
+        inner = np.quantile(position, ndtr(np.linspace(-2.6, 2.6, MOST_CUTS - 2)), method="lower")
+    knots = np.unique(np.clip([1, *inner, last if kind.levels else position.max() + 1], 1, last))
+    # Half a row for each stretch of levels keeps the unseen ones possible.
+    below = np.searchsorted(np.sort(position), knots) + np.arange(1, len(knots) + 1) / 2
+    heights = ndtri(below / (len(values) + (len(knots) + 1) / 2))
+    design = Design.of(encode(columns, training.kinds), columns, len(values))
+    weights = {LOCATION: np.r_[-heights[0], np.zeros(sum(parent.width for parent in design.parents))][None]}
+    slots = {"location": Slot(1, BENDS if flexible else (), PENALTY)}
+    if len(knots) > 1:
+        weights["cuts", ONE], slots["cuts"] = np.zeros((len(knots) - 1, 1)), Slot(len(knots) - 1, penalty=0.5)
+    problem = Problem(partial(_likelihood, knots, np.diff(heights), last), design, position, stop)
+    search = Search(problem.head(SAMPLE), slots)
+    estimate = search.explore(search.start(Conditioner(tuple(design.parents), weights)), training.seed)
+    conditioner = search.finish(estimate, problem)
+    stretch = np.exp(conditioner.weights.get(("cuts", ONE), np.zeros((0, 1))))[:, 0]
+    heights = np.cumsum(np.r_[0, np.diff(heights) * stretch])
+    if last > knots[-1]:  # beyond the data, a count's thresholds keep their last spacing on a root scale
+        slope = (heights[-1] - heights[-2]) / (knots[-1] ** 0.5 - knots[-2] ** 0.5)
+        knots, heights = (
+            np.r_[knots, last],
+            np.r_[heights, heights[-1] + slope * (last**0.5 - knots[-1] ** 0.5)],
+        )
+    score = {term: each for term, each in conditioner.weights.items() if term[0] != "cuts"}
+    return Threshold(training.noise, replace(conditioner, weights=score), kind, knots, heights)
+
+
+def _likelihood(
+    knots: Array, gaps: Array, last: float, outputs: Mapping[str, Array], position: Array
+) -> tuple[float, Callable[[], Derivatives]]:
+    gaps = gaps * np.exp(outputs["cuts"][:, 0]) if len(gaps) else gaps
+    # How much of each gap between knots lies below a row's two thresholds.
+    passed = np.interp(np.sqrt([position, position + 1]), knots**0.5, np.arange(len(knots)))
+    shares = np.clip(passed - np.arange(len(gaps))[:, None, None], 0, 1) * gaps[:, None, None]
+    low, high = shares.sum(axis=0) - outputs["location"]
+    logs = log_mass(np.where(position > 0, low, -np.inf), np.where(position < last, high, np.inf))
+
+    def derive() -> Derivatives:
+        inside = np.array([position > 0, position < last])
+        a, b = np.exp(np.where(inside, -np.square([low, high]) / 2 - logs, -np.inf)) / math.sqrt(2 * math.pi)
+        # The Cholesky factor of the loss's exact curvature in (low, high).
+        first = np.sqrt(np.maximum(a * (a - low), 1e-300))
+        cross = np.where(first > 1e-100, -a * b / first, 0)
+        second = np.sqrt(np.maximum(b * (b + high) - cross**2, 0))
+        by_low, by_high = np.array([a, first, 0 * a]), np.array([-b, cross, second])
+        return {
+            "location": -(by_low + by_high)[None],
+            "cuts": shares[:, :1] * by_low + shares[:, 1:] * by_high,
+        }
+
+    return -float(logs.sum()), derive
