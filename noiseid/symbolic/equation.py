@@ -20,8 +20,8 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.cells import divide, level
 from noiseid.symbolic.evaluation import close, evaluate, floats, symbolic
 from noiseid.symbolic.expressions import Expr
-from noiseid.symbolic.measure import declared, log_density, log_weights, support
 from noiseid.symbolic.inversion import VALUE, crossings, kinks, roots
+from noiseid.symbolic.measure import declared, log_density, log_weights, support
 
 _POWERS = 10.0 ** np.r_[-12:16, 30, 60]
 _WIDE = np.r_[-_POWERS[::-1], 0, _POWERS]

@@ -40,7 +40,7 @@ NUMPY: dict[Any, Callable[..., Any]] = {
     sympy.Abs: np.abs,
     sympy.atanh: np.arctanh,
     sympy.Heaviside: np.heaviside,
-    **{getattr(sympy, name): getattr(np, name) for name in "exp log sin cos tanh floor sign".split()},
+    **{getattr(sympy, name): getattr(np, name) for name in ["exp", "log", "sin", "cos", "tanh", "floor", "sign"]},
     ex.Less: lambda a, b: np.heaviside(b - a, 0),
     ex.Equal: _equal,
     ex.If: _choose,
@@ -78,7 +78,7 @@ def evaluate(expr: Expr, inputs: Columns, exact: bool = False) -> Array:
 def _compile(expr: Expr, exact: bool) -> Callable[[Columns], Any]:
     if type(expr) is sympy.Symbol:
         return (lambda inputs: inputs.get(expr.name, expr)) if exact else operator.itemgetter(expr.name)
-    if expr.is_number and not expr.has(ex.Operator) or isinstance(expr, ex.Label):
+    if (expr.is_number and not expr.has(ex.Operator)) or isinstance(expr, ex.Label):
         constant = ex.lower(expr)
         constant = constant if exact or isinstance(constant, str) else np.float64(approximate(constant))
         return lambda inputs: constant

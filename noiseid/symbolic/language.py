@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, count, pairwise, product
 from typing import Any
@@ -15,6 +16,7 @@ from noiseid.model.kind import Kind
 from noiseid.model.law import Law
 from noiseid.model.model import Model
 from noiseid.symbolic import expressions as ex
+from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.laws import checked
 from noiseid.symbolic.printing import quote, unquote
@@ -73,6 +75,20 @@ def parse(text: str) -> Model:
     for equation in equations.values():
         check_labels(equation.expr, kinds)
     return model
+
+
+def assemble(equations: Mapping[Any, Any], laws: Mapping[Any, str], params: Iterable[Any]) -> Model:
+    """The model of these sympy expressions, or texts, each under its variable's name or symbol."""
+    lines = [f"param {quote(str(name))}" for name in params]
+    for name, expr in equations.items():
+        if not isinstance(expr, str | numbers.Real | sympy.Basic):
+            raise NoiseIdError(
+                f"The equation of {name} must be a sympy expression. For a graph, give an edge list."
+            )
+        lines.append(
+            f"{quote(str(name))} := {expr if isinstance(expr, str) else printing.text(ex.adopt(ex.lift(expr)))}"
+        )
+    return parse("\n".join([*lines, *(f"{quote(str(noise))} ~ {law}" for noise, law in laws.items())]))
 
 
 @contextmanager

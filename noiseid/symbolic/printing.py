@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from decimal import Decimal
 
 import sympy
 from sympy.printing.str import StrPrinter
 
-from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import literal
 from noiseid.symbolic.expressions import Expr
 
@@ -69,7 +69,7 @@ class _Printer(StrPrinter):
         return "(({}) % ({}))".format(*map(self._print, expr.args))
 
     def _print_Pi(self, expr: Expr) -> str:
-        raise NoiseIdError("The model language has no pi: write its digits.")
+        return repr(math.pi)
 
 
 def _is_decimal(number: Expr) -> bool:

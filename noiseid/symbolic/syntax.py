@@ -25,7 +25,7 @@ MAX_DIGITS = 1_000
 
 Tree = lark.Tree[lark.Token]
 
-_UNARY = {name: getattr(sympy, name) for name in "exp log sqrt sin cos tanh Abs floor".split()}
+_UNARY = {name: getattr(sympy, name) for name in ["exp", "log", "sqrt", "sin", "cos", "tanh", "Abs", "floor"]}
 _UNARY |= {"abs": sympy.Abs, "sigmoid": ex.sigmoid, "softplus": ex.softplus}
 _VARIADIC = {"Min": sympy.Min, "Max": sympy.Max, "min": sympy.Min, "max": sympy.Max}
 _VARIADIC["xor"] = lambda *args: _fold(lambda a, b: ex.If(a, ex.negate(b), ex.truth(b)), args)

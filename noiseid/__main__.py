@@ -1,0 +1,3 @@
+from noiseid.cli.main import main
+
+main()

@@ -1,0 +1,194 @@
+"""Evidence and training data in the forms that users have, and answers in the same forms."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from noiseid.inference.solving import Evidence
+from noiseid.model.errors import NoiseIdError, listing, suggestion
+from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.model import Model
+from noiseid.planning.bayes_ball import Observed
+from noiseid.symbolic import expressions as ex
+from noiseid.symbolic.actions import level, scalar
+
+Names = Any
+"""A variable's name, or several."""
+
+
+def variables(model: Model, names: Names, purpose: str) -> tuple[str, ...]:
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    given = names if several else () if names is None else [names]
+    return tuple(dict.fromkeys(model.variable(name, purpose) for name in given))
+
+
+class AbsentColumn(NoiseIdError):
+    name: str
+
+
+class Unit:
+    """One unit's dict. An absent variable is unobserved."""
+
+    rows = 1
+
+    def __init__(self, model: Model, given: Mapping[Any, Any]) -> None:
+        self.model, self.given = (
+            model,
+            {model.variable(key, "observe"): value for key, value in given.items()},
+        )
+        self.keys = {str(key): key for key in given if isinstance(key, int)}
+        self.values = {}
+        for name, value in self.given.items():
+            if name in model.latent:
+                raise NoiseIdError(f"Cannot observe {name}: the model declares it latent.")
+            if model.kind(name).shape:
+                self.values[name] = np.asarray(value)[None]
+            elif value is not None and str(value) not in ("nan", "<NA>"):
+                self.values[name] = level(name, scalar(value), model.kind(name))
+
+    def evidence(self, hidden: Collection[str] = ()) -> Evidence:
+        seen = {name: value for name, value in self.values.items() if name not in hidden}
+        return Evidence(1, Observed(frozenset(seen)), self.column, seen)
+
+    def setting(self, name: str, values: Any) -> Array:
+        if np.shape(values) != self.model.kind(name).shape:
+            raise NoiseIdError(f"One unit takes one value for {name}. For a value per row, give a table.")
+        return np.asarray(values)[None]
+
+    def present(self, values: Array, name: str) -> Any:
+        value = values[0].item() if isinstance(values[0], np.generic) else values[0]
+        if hasattr(value, "free_symbols"):
+            return ex.export(value)
+        return value.numerator if getattr(value, "denominator", None) == 1 else value
+
+    def column(self, name: str) -> Array:
+        value = self.values.get(name, np.nan)
+        return value if np.ndim(value) else np.array([value], object if isinstance(value, str) else float)
+
+    def figures(self, columns: Columns) -> Any:
+        return {self.keys.get(name, name): self.present(values, name) for name, values in columns.items()}
+
+    def answer(self, columns: Columns) -> Any:
+        result = {}
+        for name, values in columns.items():
+            value = self.present(values, name)
+            if isinstance(value, float) and self.model.kind(name).discrete and value.is_integer():
+                value = int(value)
+            yes_no = isinstance(self.given.get(name), bool | np.bool_) and value in (0, 1)
+            result[self.keys.get(name, name)] = bool(value) if yes_no else value
+        return result
+
+
+class Arrays:
+    """A mapping of arrays whose first axis is the row. Each column is converted when it is first needed."""
+
+    def __init__(
+        self, model: Model, source: Any, keys: Iterable[Any] | None = None, rows: int | None = None
+    ) -> None:
+        self.model, self.source, self.cache = model, source, dict[str, Array]()
+        listed = list(source if keys is None else keys)
+        self.keys = {str(key): key for key in listed}
+        self.twice = (
+            {str(key) for key in listed if listed.count(key) > 1} if len(self.keys) < len(listed) else ()
+        )
+        first = next((key for name, key in self.keys.items() if name in model.parents), None)
+        self.rows = rows if rows is not None else 0 if first is None else len(np.atleast_1d(source[first]))
+
+    def evidence(self, hidden: Collection[str] = ()) -> Evidence:
+        return Evidence(
+            self.rows, Observed(self.model.latent.union(hidden), True), self.column, None, self.where
+        )
+
+    def where(self, row: int) -> str:
+        return f" in row {row}"
+
+    def prefetch(self, names: Collection[str]) -> None:
+        """A hint that these columns will be needed."""
+
+    def declared(self, name: str) -> Kind | None:
+        """The kind that the column's own type states."""
+        return None
+
+    def raw(self, name: str) -> Any:
+        return self.source[self.keys[name]]
+
+    def column(self, name: str) -> Array:
+        if name not in self.keys:
+            error = AbsentColumn(
+                f"The data have no column {name!r}, which this question needs; they have {listing(self.keys)}."
+                + (suggestion(name, self.keys) or f" If it is unobserved, say so with hidden={name!r}.")
+            )
+            error.name = name
+            raise error
+        if name in self.twice:
+            raise NoiseIdError(f"The data have two columns named {name!r}. Keep one.")
+        if name not in self.cache:
+            self.cache[name] = self.convert(name, self.raw(name))
+        return self.cache[name]
+
+    def setting(self, name: str, values: Any) -> Array:
+        if np.shape(values) == self.model.kind(name).shape:
+            return np.broadcast_to(values, (self.rows, *np.shape(values)))
+        column = self.convert(name, values)
+        if (column != column).any():
+            raise NoiseIdError(f"The values to set {name} to have a blank. Give one for every row.")
+        return column
+
+    def convert(self, name: str, raw: Any) -> Array:
+        from noiseid.api.columns import convert  # it loads pandas
+
+        column = convert(name, raw, self.model.kinds.get(name), self.where)
+        if len(column) != self.rows:
+            raise NoiseIdError(f"{name} has {len(column):,} values for {self.rows:,} rows.")
+        return column
+
+    def present(self, values: Array, name: str) -> Any:
+        return values
+
+    def restored(self, name: str, values: Array) -> Any:
+        """An answer in its column's own type, where that is safe."""
+        whole = self.model.kind(name).discrete and values.dtype == float and not (values % 1).any()
+        if (
+            whole
+            and name in self.keys
+            and str(getattr(self.raw(name), "dtype", "")).lower().startswith("bool")
+        ):
+            return values.astype(bool)
+        return values.astype(int) if whole else np.array(values)
+
+    def figures(self, columns: Mapping[str, Any]) -> Any:
+        """Columns in the form in which the data came."""
+        return {self.keys.get(name, name): values for name, values in columns.items()}
+
+    def answer(self, columns: Columns) -> Any:
+        return self.figures({name: self.restored(name, values) for name, values in columns.items()})
+
+
+def wrap(model: Model, data: Any, names: list[str] | None = None) -> Unit | Arrays:
+    if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".npz"):
+        from noiseid.files.arrays import read_arrays
+
+        return Arrays(model, read_arrays(data))
+    if isinstance(data, Mapping):
+        alone = all(np.ndim(value) == len(model.kind(str(name)).shape) for name, value in data.items())
+        return Unit(model, data) if alone else Arrays(model, data)
+    from noiseid.api.frames import wrap_table
+
+    return wrap_table(model, data, names)
+
+
+def table(model: Model, data: Any, names: list[str] | None = None) -> Arrays:
+    rows = wrap(model, data, names)
+    if isinstance(rows, Unit):
+        raise NoiseIdError("This needs a table: a DataFrame, a path, or a mapping from names to arrays.")
+    return rows
+
+
+def lazy(data: Any) -> bool:
+    """Whether it is a Dask DataFrame."""
+    return "dask.dataframe" in sys.modules and isinstance(data, sys.modules["dask.dataframe"].DataFrame)

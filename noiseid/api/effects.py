@@ -1,0 +1,249 @@
+"""Quantities that compare worlds. Each is one query, so the worlds share a unit's noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+
+from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
+from noiseid.api.questions import Questions
+from noiseid.inference.distribution import Distribution
+from noiseid.inference.quantities import Statement, expression, quantity
+from noiseid.model.errors import NoiseIdError, listing
+from noiseid.model.kind import Array, Columns
+from noiseid.model.query import Action, Function, Quantity, Query, World
+from noiseid.planning.network import key
+from noiseid.symbolic import expressions as ex
+from noiseid.symbolic.actions import Interventions
+from noiseid.symbolic.equation import Equation
+from noiseid.symbolic.expressions import Expr
+
+
+class Effects(Questions):
+    """`options` are `distribution`'s: `hidden`, `draws` and `seed`. With no `versus`, it is what really happened."""
+
+    def effect(
+        self,
+        evidence: Any,
+        *,
+        do: Interventions,
+        versus: Interventions = None,
+        targets: Any = None,
+        **options: Any,
+    ) -> Distribution:
+        """The law of each target under `do` minus its value under `versus`. A target may be an expression.
+
+        >>> import noiseid as ni
+        >>> scm = ni.SCM.parse("X := e_X; Y := X*e_Y")
+        >>> scm.effect({"X": 1, "Y": 3}, do="X = 4", versus="X = 2").mean("Y")
+        6
+        """
+        data = wrap(self.model, evidence)
+        if targets is None:
+            targets = self._query(data, do, None).targets
+        listed = [targets] if isinstance(targets, str | int | Mapping) else targets
+        contrasts = {str(each): self._number(each, 1) - self._number(each, 2) for each in listed}
+        return self._compare(data, [do, versus], contrasts, options)
+
+    def mediation(
+        self,
+        evidence: Any,
+        *,
+        do: Interventions,
+        versus: Interventions,
+        mediators: Names,
+        target: Statement,
+        **options: Any,
+    ) -> Distribution:
+        """The natural `direct` and `indirect` effects of `do` against `versus`, and the `total`."""
+        data, through = wrap(self.model, evidence), variables(self.model, mediators, "mediate through")
+        treated, control = (self._actions(data, each) for each in (do, versus))
+        if both := sorted({*treated, *control}.intersection(through)):
+            raise NoiseIdError(f"{listing(both)} cannot be both intervened on and a mediator.")
+
+        def borrowing(actions: World, source: int) -> World:
+            rules = {name: Equation(ex.symbol(name), (name,)) for name in through}
+            return {
+                **actions,
+                **{
+                    n: Action("semi-soft", f"{n} as in world {source}", None, r, source)
+                    for n, r in rules.items()
+                },
+            }
+
+        worlds = ({}, treated, control, borrowing(treated, 2), borrowing(control, 1))
+        effects = {"direct": 3, "indirect": 4, "total": 1}
+        contrasts = {
+            name: self._number(target, world) - self._number(target, 2) for name, world in effects.items()
+        }
+        return self._law(
+            data, Query(worlds, (), {n: quantity(e) for n, e in contrasts.items()}), contrasts, **options
+        )
+
+    def harm(
+        self,
+        evidence: Any,
+        *,
+        do: Interventions,
+        utility: Statement,
+        versus: Interventions = None,
+        **options: Any,
+    ) -> Any:
+        """The expected utility lost by `do` against the default action; a gain offsets nothing."""
+        loss = sympy.Max(0, self._number(utility, 2) - self._number(utility, 1))
+        return self._compare(wrap(self.model, evidence), [do, versus], {"harm": loss}, options).mean()
+
+    def necessity(
+        self, evidence: Any, *, do: Any, versus: Interventions, event: Statement, **options: Any
+    ) -> Any:
+        """Given that `do` and the event both happened, the probability that `versus` would have averted it."""
+        return self._conditional(evidence, do, versus, event, True, options)
+
+    def sufficiency(
+        self, evidence: Any, *, do: Interventions, versus: Any, event: Statement, **options: Any
+    ) -> Any:
+        """Given that `versus` happened and the event did not, the probability that `do` would have brought it."""
+        return self._conditional(evidence, versus, do, event, False, options)
+
+    def necessity_and_sufficiency(
+        self, evidence: Any, *, do: Interventions, versus: Interventions, event: Statement, **options: Any
+    ) -> Any:
+        """The probability that the event happens under `do` and not under `versus`."""
+        both = self._holds(event, 1, True) * self._holds(event, 2, False)
+        return self._compare(wrap(self.model, evidence), [do, versus], {"probability": both}, options).mean()
+
+    def _conditional(
+        self, evidence: Any, actual: Any, other: Any, event: Statement, seen: bool, options: Any
+    ) -> Any:
+        data = wrap(self.model, evidence)
+        actions = self._actions(data, actual)
+        if not actions or any(action.value is None or np.ndim(action.value) for action in actions.values()):
+            raise NoiseIdError('The action that really happened must be a value, as in "X = 1".')
+        happened = {name: action.value for name, action in actions.items()}
+        given = expression(self.model, happened, 0) * self._holds(event, 0, seen)
+        law = self._compare(
+            data, [other], {"given": given, "both": given * self._holds(event, 1, not seen)}, options
+        )
+        both, condition = law.mean("both"), law.mean("given")
+        if not np.any(condition):
+            raise NoiseIdError(
+                f"The evidence rules out what this probability is conditional on: {listing(a.text for a in actions.values())}, "
+                f"with the event {'happening' if seen else 'not happening'}."
+            )
+        with np.errstate(invalid="ignore"):
+            return both / condition
+
+    def audit(
+        self, data: Any, predictor: Any, *, do: Interventions, features: Names = None, **options: Any
+    ) -> Audit:
+        """How a predictor's output would change for each row: it is counterfactually fair if it never does.
+
+        The predictor is a scikit-learn model, or a callable that takes a DataFrame of the features. Those
+        default to the ones that the model was fitted on, or else to all the observed variables.
+        """
+        import pandas as pd  # slow to import
+
+        rows = table(self.model, data)
+        if features is None:
+            observed = [
+                name for name in rows.keys if name in self.model.parents and name not in self.model.latent
+            ]
+            features = getattr(predictor, "feature_names_in_", observed)
+        names = [str(name) for name in ([features] if isinstance(features, str) else features)]
+        # A feature outside the model has no cause in it, so it keeps its value.
+        widened = Effects()
+        widened.model = replace(self.model, parents={**dict.fromkeys(names, ()), **self.model.parents})
+        rows = table(widened.model, data)
+
+        def predict(inputs: Columns) -> Array:
+            frame = pd.DataFrame(
+                {rows.keys.get(name, name): rows.restored(name, inputs[name]) for name in names}
+            )
+            return _score(predictor, frame)
+
+        def changed(inputs: Columns) -> Array:
+            before, after = (predict({name: inputs[key(name, world)] for name in names}) for world in (0, 1))
+            return np.asarray(after != before if after.dtype == object else after - before, float)
+
+        both = {key(name, world): (name, world) for name in names for world in (0, 1)}
+        quantities = {
+            "factual": Quantity(
+                Function(tuple(names), function=predict), {name: (name, 0) for name in names}
+            ),
+            "counterfactual": Quantity(
+                Function(tuple(names), function=predict), {name: (name, 1) for name in names}
+            ),
+            "change": Quantity(Function(tuple(both), function=changed), both),
+        }
+        asked = Query(({}, widened._actions(rows, do)), (), quantities)
+        return Audit(
+            widened._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options)
+        )
+
+    def _actions(self, data: Unit | Arrays, do: Interventions) -> World:
+        return self._query(data, {} if do is None else do, None).worlds[1]
+
+    def _compare(
+        self, data: Unit | Arrays, dos: list[Any], forms: Mapping[str, Expr], options: Any
+    ) -> Distribution:
+        worlds = ({}, *(self._actions(data, do) for do in dos))
+        return self._law(
+            data,
+            Query(worlds, (), {label: quantity(form) for label, form in forms.items()}),
+            forms,
+            **options,
+        )
+
+    def _holds(self, event: Statement, world: int, holds: bool) -> Expr:
+        return (ex.truth if holds else ex.negate)(self._number(event, world))
+
+    def _number(self, statement: Any, world: int) -> Expr:
+        if (kind := self.model.kind(str(statement))).labelled:
+            raise NoiseIdError(
+                f"{statement} has labels. Ask about one of them, as in '{statement} == \"{kind.levels[0]}\"'."
+            )
+        return expression(self.model, statement, world)
+
+
+def _score(predictor: Any, frame: Any) -> Array:
+    """A binary classifier's probability of its second class, and any other predictor's output."""
+    if len(getattr(predictor, "classes_", ())) == 2 and hasattr(predictor, "predict_proba"):
+        return np.asarray(predictor.predict_proba(frame)[:, 1], float)
+    function: Callable[[Any], Any] = getattr(predictor, "predict", predictor)
+    result = np.asarray(function(frame))
+    if result.size != len(frame):
+        raise NoiseIdError(f"The predictor must give one value per row, and gave the shape {result.shape}.")
+    return result.ravel().astype(float if result.dtype.kind in "biuf" else object)
+
+
+@dataclass(frozen=True)
+class Audit:
+    distribution: Distribution
+    """Of each row's `factual` and `counterfactual` prediction and their `change`; for labels, 1 if they differ."""
+
+    @property
+    def change(self) -> Any:
+        """Each row's expected change."""
+        return self.distribution.mean("change")
+
+    @property
+    def affected(self) -> float:
+        """The expected share of rows whose prediction changes."""
+        return float(np.mean(self.distribution.probability("Abs(change) > 1e-12")))
+
+    @property
+    def fair(self) -> bool:
+        return self.affected == 0
+
+    def __repr__(self) -> str:
+        outcome = self.distribution.outcome
+        size = (abs(outcome.values["change"]) * outcome.weight).sum() / max(len(outcome.starts), 1)
+        return "\n".join([
+            f"The predictor is {'' if self.fair else 'not '}counterfactually fair on these {len(outcome.starts):,} rows: "
+            f"it changes for {self.affected:.1%}, by {size:.4g} on average ({np.mean(self.change):+.4g} with the sign).",
+            *(f"Assumes that {assumption}." for assumption in self.distribution.assumptions),
+        ])  # fmt: skip

@@ -1,0 +1,132 @@
+"""Fitting just the mechanisms that a question needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from noiseid.api.data import Arrays, Names, table, variables
+from noiseid.api.questions import query
+from noiseid.api.scm import SCM, ModelLike, as_scm
+from noiseid.fitting.fit import fit_mechanisms
+from noiseid.model.errors import NoiseIdError, warn
+from noiseid.model.kind import Kind
+from noiseid.model.mechanism import Backend
+from noiseid.model.model import Model
+from noiseid.model.projection import project
+from noiseid.planning.bayes_ball import Observed
+from noiseid.planning.plan import Plan
+from noiseid.symbolic.actions import Interventions, scalar
+from noiseid.views.progress import progress
+
+
+def fit(
+    model: ModelLike,
+    data: Any,
+    do: Interventions = None,
+    targets: Names = None,
+    backend: str | Backend = "flows",
+    seed: int = 0,
+    *,
+    hidden: Names = None,
+    kinds: Mapping[Any, Any] | None = None,
+    refit: bool = False,
+    time_budget: float | None = None,
+    names: list[str] | None = None,
+) -> SCM:
+    """A new SCM with the mechanisms added that the question needs and the model lacks; with no question, all.
+
+    `hidden` names variables that the queries will not observe. `kinds` maps a variable to a `Kind`, a kind's
+    name, or its levels in order. `refit` replaces the mechanisms that are there, `time_budget` is in
+    seconds, and `names` heads the columns of a file that has no header.
+    """
+    base = as_scm(model).model
+    base = replace(base, kinds={**base.kinds, **_kinds(base, kinds)}) if kinds else base
+    rows, unseen = table(base, data, names), variables(base, hidden, "hide")
+    base = with_absent_latent(base, rows, unseen)
+    start = without(base, base.mechanisms) if refit else base
+    projection, plan = project(start), None
+    needed: Collection[str] = start.parents.keys() - start.latent
+    if do is not None or targets is not None:
+        plan = Plan(
+            projection.model, query(start, do, targets), Observed(start.latent.union(unseen), all_but=True)
+        )
+        needed = plan.mechanisms
+    missing = [name for name in start.ordered(needed) if name not in start.mechanisms]
+    if not missing:
+        warn(
+            "There is nothing to fit: the model has every mechanism that is needed. refit=True replaces them."
+        )
+        return SCM(base)
+    fitted = add(without(base, missing), rows, missing, backend, seed, time_budget)
+    if plan and (
+        plan.mechanisms - plan.columns or any(fitted.kind(name).discrete for name in plan.mechanisms)
+    ):
+        projection.check_joint(plan.mechanisms, lambda name: False)
+    return SCM(fitted)
+
+
+def add(
+    model: Model,
+    rows: Arrays,
+    names: Collection[str],
+    backend: str | Backend,
+    seed: int,
+    time_budget: float | None = None,
+) -> Model:
+    """Fit these variables on their observable parents, if such a fit is their mechanism."""
+    projection = project(model)
+    if latent := sorted(model.latent.intersection(names)):
+        raise NoiseIdError(
+            f"The question needs the mechanism of {latent[0]}, which is latent. Give it an equation."
+        )
+    projection.check_fit(names)
+    parents = {name: projection.model.parents[name] for name in names}
+    used = dict.fromkeys(each for name in names for each in (*parents[name], name))
+    rows.prefetch(used)
+    columns = {name: rows.column(name) for name in used}
+    if stated := {name: kind for name in used if name not in model.kinds and (kind := rows.declared(name))}:
+        model = replace(model, kinds={**model.kinds, **stated})
+    with progress() as show:
+        return fit_mechanisms(
+            model, columns, parents, backend, seed=seed, time_budget=time_budget,
+            progress=lambda name, share: show(f"Fitting {name}", share),
+        )  # fmt: skip
+
+
+def with_absent_latent(model: Model, rows: Arrays, hidden: Names) -> Model:
+    """A hidden variable that the data lack too can never be fitted, so it is latent."""
+    never = set(variables(model, hidden, "hide")) - rows.keys.keys() - model.mechanisms.keys()
+    return replace(model, latent=model.latent | never) if never else model
+
+
+def without(model: Model, names: Collection[str]) -> Model:
+    """The model less these mechanisms. A noise that they shared stays, as `<->`."""
+    if not (gone := model.mechanisms.keys() & names):
+        return model
+    shared = {
+        (a, b) for users in model.shared.values() for a in users for b in users if a < b and gone & {a, b}
+    }
+    return replace(
+        model,
+        mechanisms={name: each for name, each in model.mechanisms.items() if name not in gone},
+        fits={name: each for name, each in model.fits.items() if name not in gone},
+        confounded=model.confounded | shared,
+    )
+
+
+def _kinds(model: Model, kinds: Mapping[Any, Any]) -> dict[str, Kind]:
+    def kind(given: Any) -> Kind:
+        whole = (
+            Kind(given)
+            if isinstance(given, str)
+            else given
+            if isinstance(given, Kind)
+            else Kind("ordered", given)
+        )
+        return replace(
+            whole, levels=tuple(x if isinstance(x, str) else float(scalar(x)) for x in whole.levels)
+        )
+
+    return {model.variable(name, "set the kind of"): kind(given) for name, given in kinds.items()}

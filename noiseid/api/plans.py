@@ -1,0 +1,45 @@
+"""Plans as users see them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from noiseid.api.data import Names, Unit, variables
+from noiseid.api.questions import query
+from noiseid.api.scm import ModelLike, as_scm
+from noiseid.planning import plan as planning
+from noiseid.planning.bayes_ball import Observed
+from noiseid.planning.reasons import Reasons
+from noiseid.symbolic.actions import Interventions
+
+
+class Plan(planning.Plan):
+    def __repr__(self) -> str:
+        return str(Reasons(self))
+
+
+def plan(
+    model: ModelLike,
+    *,
+    do: Interventions = None,
+    targets: Names = None,
+    evidence: Names = None,
+    hidden: Names = None,
+) -> Plan:
+    """Find the noises that the query needs; for some SCM with this graph, each is indispensable.
+
+    `evidence` names the observed variables, by default all but the latent and the `hidden`. As a mapping to
+    values, it shrinks the plan for that unit. Known equations shrink it too.
+
+    >>> plan([("Z", "X"), ("X", "Y")], do=["X"], targets="Y").noises
+    frozenset({'e_Y'})
+    """
+    scm = as_scm(model)
+    inner = scm.projection.model if scm.model.fits else scm.model
+    asked, unseen = query(inner, do, targets), inner.latent.union(variables(inner, hidden, "hide"))
+    if isinstance(evidence, Mapping):
+        seen = Unit(inner, evidence).evidence(unseen)
+        return Plan(inner, asked, seen.observed, seen.unit or {})
+    if evidence is None:
+        return Plan(inner, asked, Observed(unseen, all_but=True))
+    return Plan(inner, asked, Observed(frozenset(variables(inner, evidence, "observe")) - unseen))

@@ -1,0 +1,51 @@
+"""`noiseid demo`: the paper's German credit question, on a bundled extract.
+
+The extract holds five columns of Hans Hofmann's Statlog (German Credit Data), from the UCI Machine
+Learning Repository, under CC BY 4.0. Sex is taken from its "personal status and sex" attribute.
+"""
+
+from __future__ import annotations
+
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+import noiseid as ni
+from noiseid.fitting.backends import find
+from noiseid.views.terminal import say
+
+DATA = Path(__file__).with_name("german_credit.csv")
+GRAPH = "sex, age -> amount -> duration"
+
+
+def run() -> None:
+    table, graph = pd.read_csv(DATA), ni.SCM.parse(GRAPH)
+    flip, targets = "sex <- flip(sex)", ["amount", "duration"]
+    say(f"{len(table):,} German credit applicants (Hans Hofmann, UCI Machine Learning Repository, CC BY 4.0)")
+    say(f"Graph: {GRAPH}\n\n{ni.plan(graph, do=flip, targets=targets)}\n")
+
+    find("flows")
+    start = time.perf_counter()
+    model = ni.fit(graph, table, do=flip, targets=targets)
+    say(
+        f"Fitted {len(model.mechanisms)} of {len(graph.graph)} mechanisms with nflows in {time.perf_counter() - start:.1f} s:"
+    )
+    for name, mechanism in model.mechanisms.items():
+        say(f"  {name}: {mechanism}")
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        other = model.counterfactual(table, do=flip, targets=targets)
+    both = table[["sex", "age", *targets]].join(other.add_suffix(" as the other sex"))
+    both = both[["sex", "age", *sorted(both.columns[2:])]]
+    say(
+        f"\nThe first five applicants (amount in DM, duration in months):\n{both.head().round(1).to_string(index=False)}"
+    )
+    say(
+        f"\nMeans by recorded sex:\n{both.drop(columns='age').groupby('sex').mean().round(1).reset_index().to_string(index=False)}\n"
+    )
+    for warning in caught:
+        say(warning.message)
+    say("This assumes the graph, and that each applicant keeps their rank among those with the same causes.")

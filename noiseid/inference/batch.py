@@ -1,0 +1,120 @@
+"""What goes into a solver, and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from noiseid.model.errors import NoiseIdError
+from noiseid.model.kind import Array, Columns
+from noiseid.model.mechanism import Rule
+from noiseid.model.model import Model
+from noiseid.planning.network import Network, Node
+from noiseid.symbolic.equation import Equation
+from noiseid.symbolic.evaluation import close, floats
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows with the same variables observed, and the network that serves them."""
+
+    model: Model
+    network: Network
+    ids: Array
+    """The rows' positions in the evidence."""
+    given: Columns
+    """The columns and the hard interventions' values, by key."""
+    exact: bool
+    where: Callable[[int], str]
+    """Names a row for a message: " in row 7", or nothing for one unit."""
+    outside: dict[str, list[Array]] = field(default_factory=dict)
+    """Collects, for each parent of a fitted mechanism, the rows in which it leaves the training data."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Array | slice) -> Batch:
+        return replace(
+            self, ids=self.ids[rows], given={at: column[rows] for at, column in self.given.items()}
+        )
+
+    def in_floats(self) -> Batch:
+        given = {
+            at: column if isinstance(column[0], str) else floats(column) for at, column in self.given.items()
+        }
+        if any(column.dtype == float and np.isnan(column).any() for column in given.values()):
+            raise NoiseIdError("The answer is uncertain, and its law needs numbers in the place of symbols.")
+        return replace(self, given=given, exact=False)
+
+    def rule(self, node: Node) -> Rule:
+        return node.rule.exactly if self.exact and isinstance(node.rule, Equation) else node.rule
+
+    def impossible(self, name: str, row: int, because: str = "") -> NoiseIdError:
+        value = self.given[name][row]
+        return NoiseIdError(
+            f"The evidence{self.where(self.ids[row])} is impossible: the model cannot give {name} = "
+            f"{f'{value:.12g}' if isinstance(value, float) else value} with the other values{because}. "
+            "Check the value, and the variable's equation."
+        )
+
+    def note_range(self, node: Node, inputs: Columns, rows: Array) -> None:
+        """Note the rows in which, for most of their `rows` entries, a fitted mechanism extrapolates."""
+        fit = self.model.fits.get(node.name) if node.original else None
+        for parent, (low, high) in fit.ranges.items() if fit else ():
+            values = inputs[parent]
+            if len(values) and (values.min() < low or values.max() > high):
+                balance = np.bincount(rows, ((values < low) | (values > high)) - 0.5)
+                self.outside.setdefault(parent, []).append(self.ids[np.flatnonzero(balance > 0)])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The joint law of the outputs in each row, as weighted atoms. A normal law is one atom with a variance."""
+
+    row: Array
+    """Each atom's row of the evidence, in ascending order."""
+    weight: Array
+    """Sums to 1 in each row."""
+    values: Columns
+    draws: Array
+    """The effective sample size of each atom's row; infinite where nothing was sampled."""
+    variances: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def certain(cls, ids: Array, values: Columns, exact: bool) -> Outcome:
+        return cls(ids, np.ones(len(ids), object if exact else float), values, np.full(len(ids), np.inf))
+
+    @classmethod
+    def join(cls, parts: Sequence[Outcome]) -> Outcome:
+        if len(parts) == 1:
+            return parts[0]
+        row = np.concatenate([part.row for part in parts])
+        order = np.argsort(row, kind="stable") if (row[1:] < row[:-1]).any() else slice(None)
+
+        def gather(arrays: Iterable[Array]) -> Array:
+            return np.concatenate(list(arrays))[order]
+
+        normal = {label for part in parts for label in part.variances}
+        return cls(
+            row[order],
+            gather(part.weight for part in parts),
+            {label: gather(part.values[label] for part in parts) for label in parts[0].values},
+            gather(part.draws for part in parts),
+            {label: gather(p.variances.get(label, np.zeros(len(p.row))) for p in parts) for label in normal},
+        )
+
+    @property
+    def starts(self) -> Array:
+        """The first atom of each row."""
+        return np.flatnonzero(np.r_[True, self.row[1:] != self.row[:-1]]) if len(self.row) else self.row
+
+    def doubtful(self, label: str) -> Array:
+        """The atoms that show an output to be uncertain."""
+        values, again = self.values[label], np.flatnonzero(self.row[1:] == self.row[:-1]) + 1
+        doubt = np.isfinite(self.draws) | (self.variances.get(label, 0) != 0)
+        if len(again):
+            agree = close(values[again], values[again - 1], 0.0, 1e-12)
+            doubt[again] |= ~agree.reshape(len(again), -1).all(axis=1)
+        return np.flatnonzero(doubt)

@@ -1,0 +1,129 @@
+"""The engine's pass with open noises drawn: importance sampling that solves for the noise of each observation.
+
+The draws are stratified, and a row's depend on the seed and on its own values alone. So its answer is
+the same whichever rows stand beside it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from noiseid.inference.batch import Batch, Outcome
+from noiseid.inference.engine import Enumeration, upper
+from noiseid.inference.particles import runs
+from noiseid.model.errors import NoiseIdError
+from noiseid.model.kind import Array
+from noiseid.model.mechanism import Sampler
+from noiseid.planning.network import Node
+from noiseid.symbolic import measure
+
+MAX_DRAWS = 2_000_000
+MIN_EFFECTIVE = 100
+"""A row gets more draws until this many, or a quarter of those asked for if that is fewer, are effective."""
+CELLS = 200_000
+FEW_ATOMS = 16
+
+
+class Sampling(Enumeration):
+    def __init__(self, batch: Batch, draws: int, seed: int) -> None:
+        super().__init__(batch, limit=2**62, copies=draws)
+        self.draws, self.streams = draws, np.random.default_rng(seed)
+        self.rng = self.streams.spawn(1)[0]
+        columns = (batch.given[at].reshape(len(batch), -1) for at in sorted(batch.network.columns))
+        self.keys = np.full(len(batch), seed + 1, np.uint64)
+        for column in columns:
+            flat = column[:, 0] if column.shape[1] == 1 else column.sum(axis=1)
+            self.keys = pd.util.hash_array(self.keys ^ pd.util.hash_array(flat))
+        self.culprit = ""
+
+    def uniforms(self, count: int) -> Array:
+        """A Latin hypercube, shifted for each row by its own hash."""
+        strata = self.rng.permuted(np.broadcast_to(np.arange(self.draws), (count, self.draws)), axis=1).T
+        shift = self.keys[:, None] * (self.rng.integers(2**63, size=count, dtype=np.uint64) * 2 + 1) / 2.0**64
+        ranks = (strata / self.draws + shift[:, None, :]).reshape(-1, count)[self.table.slot]
+        ranks -= ranks >= 1
+        return np.asarray(np.clip(ranks, 1e-16, 1 - 1e-16, out=ranks))
+
+    def resolve(self, noise: str, observed: bool = False) -> None:
+        table, law = self.table, measure.declared(noise, self.laws[noise])
+        if observed and law.finite and len(law.atoms) <= FEW_ATOMS:
+            return super().resolve(noise)  # evidence picks among them, and `tidy` keeps one
+        ranks = self.uniforms(math.prod(law.shape)).reshape(-1, *law.shape)
+        if noise in table:
+            table.values[noise] = measure.truncated(law, *self.span(noise), ranks)
+            del table.values[upper(noise)]
+        else:
+            drawn = law.quantile(ranks)
+            table.values[noise] = drawn if drawn.dtype == object else drawn.astype(float)
+        return None
+
+    def settle(self, at: str, node: Node) -> dict[str, Array]:
+        for noise in filter(self._open, node.rule.noises):
+            self.resolve(noise)
+        return {}
+
+    def draw_posterior(self, noise: str, sampler: Sampler) -> None:
+        self.table.values[noise] = sampler(self.uniforms)
+
+    def refuse(self, node: Node, row: int, because: str) -> None:
+        self.culprit = node.name
+
+    def tidy(self, forgot: bool) -> None:
+        """Keep one of the particles into which a draw has branched, with the weight of them all."""
+        table = self.table
+        if (table.slot[1:] == table.slot[:-1]).any():
+            starts, counts = runs(table.slot)
+            fewest = np.repeat(np.minimum.reduceat(table.densities, starts), counts)
+            weight = np.where(table.densities == fewest, np.maximum(table.weight, 1e-300), 0)
+            total = np.add.reduceat(weight, starts)
+            below = np.cumsum(weight / np.repeat(total, counts))
+            chosen = np.searchsorted(below, np.arange(len(starts)) + self.uniforms(1)[starts, 0])
+            table.select(np.clip(chosen, starts, starts + counts - 1))
+            table.weight = total
+        # A stream for each node keeps the later draws the same, whether or not some row branched here.
+        self.rng = self.streams.spawn(1)[0]
+
+    def finish(self) -> Outcome:
+        table = self.table
+        for noise in self.lawless:
+            measure.declared(noise, None)
+        table.normalise()
+        effective = np.zeros(len(self.batch))
+        effective[table.row] = 1 / table.by_row(np.add, table.weight**2)
+        table.merge()
+        return Outcome(self.batch.ids[table.row], table.weight, table.values, effective[table.row])
+
+
+def sample(batch: Batch, draws: int, seed: int, needed: float | None = None) -> Iterator[Outcome]:
+    """Sample each row, with more draws for those whose evidence few of them fit."""
+    needed = min(MIN_EFFECTIVE, draws / 4) if needed is None else needed
+    width = max(math.prod(batch.model.kind(node.name).shape) for node in batch.network.nodes.values())
+    step = max(1, CELLS * 8 // (draws * max(width, 8)))
+    for start in range(0, len(batch), step):
+        part = batch[start : start + step]
+        engine = Sampling(part, draws, seed)
+        outcome, poor = engine.run(), np.ones(len(part), bool)
+        if outcome is not None:
+            good = outcome.draws >= needed
+            poor = ~np.isin(part.ids, outcome.row[good])
+            values = {label: column[good] for label, column in outcome.values.items()}
+            yield replace(
+                outcome,
+                row=outcome.row[good],
+                weight=outcome.weight[good],
+                values=values,
+                draws=outcome.draws[good],
+            )
+        if poor.any() and draws * width * 8 > MAX_DRAWS * 2:
+            raise NoiseIdError(
+                f"The evidence{batch.where(part.ids[poor][0])} is impossible, or too unlikely to sample: fewer "
+                f"than {needed:g} of {draws:,} draws fit {engine.culprit or 'it'}. Check the values, or observe "
+                "more of the hidden variables."
+            )
+        if poor.any():
+            yield from sample(part[poor], min(draws * 8, MAX_DRAWS), seed, needed)

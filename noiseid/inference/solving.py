@@ -1,0 +1,258 @@
+"""From evidence to an outcome: plan for each pattern of blanks, then use the most exact solver that applies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from noiseid.inference.batch import Batch, Outcome
+from noiseid.inference.engine import Enumeration, TooMany
+from noiseid.inference.formulas import derive
+from noiseid.inference.gaussian import condition
+from noiseid.model.errors import NoiseIdError, listing, warn
+from noiseid.model.kind import Array, Kind, blank
+from noiseid.model.model import Model
+from noiseid.model.projection import Projection
+from noiseid.model.query import Query
+from noiseid.planning.bayes_ball import Observed
+from noiseid.planning.network import variable
+from noiseid.planning.plan import Plan
+from noiseid.symbolic import measure
+from noiseid.symbolic.equation import Equation
+from noiseid.symbolic.evaluation import evaluate
+
+CELLS = 2**22
+"""Rows are answered in batches of about this many values."""
+STATES = {"unit": 100_000, "table": 2_000}
+"""The most joint states that are enumerated for one row; past that it is sampled."""
+DRAWS = {"unit": 20_000, "table": 200, "shaped": 32}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    rows: int
+    observed: Observed
+    column: Callable[[str], Array]
+    """A variable's values, in floats or labels."""
+    unit: Mapping[str, Any] | None = None
+    """For one unit, its values as they were given."""
+    where: Callable[[int], str] = field(default=lambda row: "")
+
+
+def plans(model: Model, query: Query, evidence: Evidence) -> Iterator[tuple[Plan, Array]]:
+    """A plan for each group of rows. A blank is unobserved, which may bring further columns into play."""
+    groups = [(evidence.observed, np.arange(evidence.rows))]
+    for observed, ids in groups:
+        plan = Plan(model, query, observed, evidence.unit or {})
+        blanks = (
+            {name: blank(evidence.column(name)) for name in sorted(plan.columns)}
+            if evidence.unit is None
+            else {}
+        )
+        gaps = {name: missing[ids] for name, missing in blanks.items() if missing.any()}
+        if not any(map(np.any, gaps.values())):
+            yield plan, ids
+            continue
+        table = np.column_stack(list(gaps.values()))
+        incomplete = table.any(axis=1)
+        if not incomplete.all():
+            yield plan, ids[~incomplete]
+        patterns, which = np.unique(table[incomplete], axis=0, return_inverse=True)
+        for number, pattern in enumerate(patterns):
+            hidden = {name for name, missing in zip(gaps, pattern, strict=True) if missing}
+            groups.append((observed.without(hidden), ids[incomplete][which == number]))
+
+
+def solve(
+    projection: Projection,
+    query: Query,
+    evidence: Evidence,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: Callable[[float], None] = lambda share: None,
+) -> tuple[Outcome, list[tuple[Plan, Array]]]:
+    """The outputs' law in each row, and the plans that served the rows.
+
+    With `draws=0` nothing is sampled, and a row that would need it is refused.
+    """
+    model, parts, done = projection.model, list[Outcome](), 0
+    outside: dict[str, list[Array]] = {}
+    groups = list(plans(model, query, evidence))
+    check_mechanisms(groups, evidence.where)
+    for plan, ids in groups:
+        network = plan.network
+        width = max((math.prod(model.kind(name).shape) for name in plan.mechanisms | plan.columns), default=1)
+        form = "shaped" if width > 1 else "table" if evidence.unit is None else "unit"
+        step = max(1, CELLS // max(width, len(network.nodes), 64))
+        for start in range(0, len(ids), step):
+            rows = batch(plan, evidence, ids[start : start + step], outside)
+            found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
+            if projection.confounded and any(len(p.doubtful(label)) for p in found for label in p.values):
+                projection.check_joint(plan.mechanisms, plan.observed)
+            parts, done = parts + found, done + len(rows)
+            progress(done / evidence.rows)
+    _warn_outside(model, outside, evidence)
+    empty = {
+        name: np.zeros(0, object if model.kind(name).labelled else float)
+        for name in (*query.targets, *query.quantities)
+    }
+    return Outcome.join(parts or [Outcome.certain(np.zeros(0, int), empty, False)]), groups
+
+
+class MissingMechanisms(NoiseIdError):
+    names: list[str]
+
+
+def check_mechanisms(groups: list[tuple[Plan, Array]], where: Callable[[int], str] | None = None) -> None:
+    lacking = [(plan, ids) for plan, ids in groups if not plan.mechanisms <= plan.model.mechanisms.keys()]
+    if not lacking:
+        return
+    plan, ids = lacking[0]
+    model = plan.model
+    names = model.ordered({name for plan, _ in lacking for name in plan.mechanisms} - model.mechanisms.keys())
+    hidden = [name for name in plan.network.hidden if name not in model.latent and where]
+    why = (
+        f", as {listing(hidden)} {'are' if hidden[1:] else 'is'} unobserved{where(ids[0])}"
+        if hidden and where
+        else ""
+    )
+    error = MissingMechanisms(
+        f"This question needs the mechanism of {listing(names)}, which the model lacks{why}. Add what it needs "
+        f"with ni.fit(model, data, do=..., targets=...{f', hidden={hidden}' if hidden else ''}), or every "
+        "mechanism with ni.fit(model, data)."
+    )
+    error.names = names
+    raise error
+
+
+def require_certain(outcome: Outcome, groups: list[tuple[Plan, Array]], evidence: Evidence) -> None:
+    """Refuse an outcome with an uncertain value, saying why it is."""
+    for label, values in outcome.values.items():
+        for atom in outcome.doubtful(label)[:1]:
+            row = outcome.row[atom]
+            plan = next(plan for plan, ids in groups if row in ids)
+            hidden = plan.network.hidden
+            open_ = [
+                noise
+                for name in plan.model.ordered(plan.mechanisms)
+                for rule in [plan.model.mechanisms[name]]
+                for noise in rule.noises
+                if noise in plan.noises
+                and (
+                    len(rule.noises) > 1 or noise not in rule.additive
+                    if isinstance(rule, Equation)
+                    else plan.model.kind(name) != Kind()
+                )
+            ]
+            if hidden:
+                why = f"{listing(hidden, 5)} {'are' if hidden[1:] else 'is'} unobserved"
+            elif plan.prior:
+                why = f"the evidence says nothing about {listing(sorted(plan.prior), 5)}"
+            else:
+                why = f"more than one value of {listing(dict.fromkeys(open_ or sorted(plan.noises)), 5, 'or')} fits the evidence"
+            listed = np.isinf(outcome.draws[atom]) and label not in outcome.variances and values.ndim == 1
+            options = f" (it may be {values[atom - 1]} or {values[atom]})" if listed else ""
+            raise NoiseIdError(
+                f"{label} is uncertain{evidence.where(row)}{options}: {why}. Use distribution() to get its law."
+            )
+
+
+def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Array]]) -> Batch:
+    model, network = plan.model, plan.network
+    for at, value in network.settings.items():
+        if value is None:
+            raise NoiseIdError(f'An answer needs a value for {variable(at)}, as in do="{variable(at)} = 1".')
+    values = dict(network.settings)
+    if evidence.unit is None:
+        values |= {name: evidence.column(name) for name in network.columns}
+    else:
+        values |= {name: evidence.unit[name] for name in network.columns}
+    rules = [node.rule for node in network.nodes.values()]
+    symbols = any(getattr(value, "free_symbols", None) for value in values.values())
+    exact = (
+        evidence.unit is not None
+        and not any(isinstance(value, np.ndarray) for value in values.values())
+        and all(
+            isinstance(n.rule, Equation) and n.name not in model.fits
+            for n in network.nodes.values()
+            if n.original
+        )
+        and (
+            symbols
+            or any(isinstance(rule, Equation) and rule.params for rule in rules)
+            or not any(isinstance(value, float) for value in values.values())
+        )
+    )
+    if symbols and not exact:
+        raise NoiseIdError(
+            "Symbols need one unit, given as a dict, and a model of equations. Or use formula()."
+        )
+    rows = slice(ids[0], ids[-1] + 1) if ids[-1] - ids[0] + 1 == len(ids) else ids
+    given = {
+        at: value[rows]
+        if isinstance(value, np.ndarray)
+        else np.full(len(ids), value, object if exact or isinstance(value, str) else float)
+        for at, value in values.items()
+    }
+    return Batch(model, network, ids, given, exact, evidence.where, outside)
+
+
+def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome]:
+    engine = Enumeration(batch, states)
+    try:
+        outcome = engine.run()
+    except TooMany:
+        for half in batch[: len(batch) // 2], batch[len(batch) // 2 :]:
+            yield from _solve(half, states, draws, seed)
+        return
+    if outcome is not None:
+        yield outcome
+    if not engine.left.any():
+        return
+    rest = batch[engine.left]
+    if (outcome := condition(rest) or _cancelled(rest, seed)) is not None:
+        yield outcome
+        return
+    from noiseid.inference.sampling import sample  # it loads pandas
+
+    if draws:
+        yield from sample(rest.in_floats(), draws, seed)
+    else:  # a few draws for one row show the uncertainty, or that the evidence is impossible
+        yield from sample(rest[:1].in_floats(), 16, seed, needed=1)
+
+
+def _cancelled(batch: Batch, seed: int) -> Outcome | None:
+    """The answer, if every noise that the evidence leaves open cancels from it."""
+    try:
+        formulas = derive(batch.network).outputs
+    except NoiseIdError:
+        return None
+    values = {
+        label: np.broadcast_to(evaluate(f, batch.given, batch.exact), len(batch))
+        for label, f in formulas.items()
+    }
+    if any((blank(column) | (column == np.inf) | (column == -np.inf)).any() for column in values.values()):
+        return None
+    laws = batch.network.laws.values()
+    if all(laws) and any(law and (law.finite or measure.bounds(law)[0] != -np.inf) for law in laws):
+        from noiseid.inference.sampling import sample
+
+        list(sample(batch.in_floats(), 16, seed, needed=1))  # a formula cannot tell that bounded noise fits
+    return Outcome.certain(batch.ids, values, batch.exact)
+
+
+def _warn_outside(model: Model, outside: Mapping[str, list[Array]], evidence: Evidence) -> None:
+    found = {name: np.concatenate(parts) for name, parts in outside.items() if any(map(len, parts))}
+    if found:
+        ranges = {name: span for fit in model.fits.values() for name, span in fit.ranges.items()}
+        spans = listing(
+            f"{name} (seen from {ranges[name][0]:.4g} to {ranges[name][1]:.4g})" for name in found
+        )
+        count = len(np.unique(np.concatenate(list(found.values()))))
+        warn(
+            f"In {count:,} of {evidence.rows:,} rows the answer extrapolates: {spans} lies outside the training data."
+        )

@@ -1,0 +1,170 @@
+"""The part of the twin network that a query needs, as nodes to evaluate in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from noiseid.model.law import Law
+from noiseid.model.mechanism import Rule
+from noiseid.model.model import Model, reach
+from noiseid.model.query import Function, Query
+from noiseid.planning.bayes_ball import Copies, Marks
+from noiseid.symbolic.equation import Equation
+from noiseid.symbolic.expressions import exceeds, substitute
+
+
+@dataclass(frozen=True)
+class Node:
+    """A variable in one world. Its key is its name in the factual world, and `key(name, world)` in others."""
+
+    name: str
+    rule: Rule
+    inputs: Mapping[str, str]
+    """The key that each of the rule's parents stands for."""
+    original: bool = False
+    """Whether the rule is the variable's own mechanism."""
+
+
+@dataclass(frozen=True)
+class Network:
+    nodes: Mapping[str, Node]
+    """Inputs come first."""
+    columns: Set[str]
+    """The observed variables. Those that are nodes too are evidence about noises."""
+    settings: Mapping[str, Any]
+    """The value of each hard intervention, by key."""
+    outputs: Mapping[str, str]
+    """The key of each target and quantity."""
+    rewritten: Set[str] = field(default_factory=frozenset)
+    """The keys of the nodes whose equations were simplified."""
+
+    @cached_property
+    def laws(self) -> dict[str, Law | None]:
+        return {noise: law for node in self.nodes.values() for noise, law in node.rule.noises.items()}
+
+    @cached_property
+    def hidden(self) -> list[str]:
+        return [key for key, node in self.nodes.items() if key == node.name and key not in self.columns]
+
+
+def key(name: str, world: int | str) -> str:
+    return f"{name}\0{world}" if world else name
+
+
+def variable(key: str) -> str:
+    return key.partition("\0")[0]
+
+
+def original(model: Model, name: str, where: Callable[[str], str] = str) -> Node:
+    rule = model.mechanisms.get(name) or Function(model.parents[name], model.noises(name))
+    return Node(name, rule, {parent: where(parent) for parent in model.parents[name]}, original=True)
+
+
+def counterfactual(model: Model, query: Query, copies: Copies) -> Network:
+    """The copies alone, in no order, with the factual variables that they read as columns."""
+    nodes: dict[str, Node] = {}
+    settings: dict[str, Any] = {}
+
+    def place(world: int) -> Callable[[str], str]:
+        return lambda name: key(name, world if name in copies.changed[world] else 0)
+
+    for world, actions in enumerate(query.worlds):
+        here = place(world)
+        for name in model.ordered(copies.changed[world]):
+            action = actions.get(name)
+            if action is None:
+                nodes[here(name)] = original(model, name, here)
+            elif action.rule is None:
+                settings[here(name)] = action.value
+            else:
+                source = here if action.kind == "soft" else place(action.source)
+                inputs = {parent: source(parent) for parent in action.rule.parents}
+                if action.kind == "soft" and name in inputs:
+                    inputs[name] = name
+                    if not copies.changed[world].isdisjoint(model.parents[name]):
+                        inputs[name] = key(name, f"{world} unshifted")
+                        nodes[inputs[name]] = original(model, name, here)
+                nodes[here(name)] = Node(name, action.rule, inputs)
+    outputs = {name: place(len(query.worlds) - 1)(name) for name in query.targets}
+    for label, quantity in query.quantities.items():
+        inputs = {parent: place(world)(name) for parent, (name, world) in quantity.inputs.items()}
+        outputs[label] = key(f"({label})", "quantity")
+        nodes[outputs[label]] = Node(f"({label})", quantity.rule, inputs)
+    return Network(in_order(nodes, outputs.values()), copies.read, settings, outputs)
+
+
+def complete(model: Model, copies: Network, marks: Marks) -> Network:
+    """Add the factual nodes, in an order that keeps few values live at once."""
+    nodes = {name: original(model, name) for name in model.ordered(marks.top)}
+    evidence = [name for name in nodes if name in marks.columns]
+    earlier = _expose_noises(nodes, evidence)
+    holders = defaultdict(list)
+    for name in evidence:
+        for noise in nodes[name].rule.noises:
+            holders[noise].append(name)
+    # A copy follows its twin and the evidence on its noises, which can then be solved for and not drawn.
+    for at, node in copies.nodes.items():
+        earlier[at] = [node.name, *(name for noise in node.rule.noises for name in holders[noise])]
+    nodes |= copies.nodes
+    place = {at: float(n) for n, at in enumerate(in_order(nodes, copies.outputs.values(), earlier))}
+    goals = [*place, *evidence]
+    # Evidence that no output needs comes as soon as it can, and so frees what it reads.
+    for at, node in nodes.items():
+        place.setdefault(
+            at, max((place.get(source, -1) for source in node.inputs.values()), default=-1) + 1e-7
+        )
+    ordered = in_order(nodes, [*sorted(goals, key=place.__getitem__), *nodes], earlier)
+    return replace(copies, nodes=ordered, columns=marks.columns)
+
+
+def _expose_noises(nodes: dict[str, Node], evidence: list[str]) -> dict[str, list[str]]:
+    """Write a hidden parent's equation into evidence that has no noise of its own to solve for.
+
+    Returns for each such parent the evidence that has to come before it.
+    """
+    earlier: dict[str, list[str]] = {}
+    for name in evidence:
+        while isinstance(rule := nodes[name].rule, Equation) and not _continuous(rule):
+            inner = {p: nodes[p].rule for p in rule.parents if p in nodes and p not in evidence}
+            equations = {p: r for p, r in inner.items() if isinstance(r, Equation) and p not in earlier}
+            if not any(_continuous(r) or not r.noises for r in equations.values()) or exceeds(rule.expr, 200):
+                break
+            read = dict.fromkeys(
+                q for p in rule.parents for q in (inner[p].parents if p in equations else [p])
+            )
+            if not reach(read, lambda p: nodes[p].inputs.values() if p in nodes else ()).isdisjoint(
+                [*equations, *earlier]
+            ):
+                break
+            noises = {n: law for r in (rule, *equations.values()) for n, law in r.noises.items()}
+            expr = substitute(rule.expr, {p: r.expr for p, r in equations.items()})
+            nodes[name] = Node(name, Equation(expr, tuple(read), noises), {p: p for p in read})
+            earlier |= {parent: [name] for parent in equations}
+    return earlier
+
+
+def _continuous(rule: Rule) -> bool:
+    return any(law is None or not law.finite for law in rule.noises.values())
+
+
+def in_order(
+    nodes: Mapping[str, Node], goals: Iterable[str], earlier: Mapping[str, list[str]] | None = None
+) -> dict[str, Node]:
+    """The nodes that the goals need, depth first and without recursion."""
+    done: dict[str, Node] = {}
+    started: set[str] = set()
+    stack = [(goal, False) for goal in reversed(list(goals))]
+    while stack:
+        at, ready = stack.pop()
+        if ready:
+            done[at] = nodes[at]
+        elif at in nodes and at not in started:
+            started.add(at)
+            stack.append((at, True))
+            needs = [*nodes[at].inputs.values(), *(earlier or {}).get(at, ())]
+            stack += [(need, False) for need in reversed(needs)]
+    return done
