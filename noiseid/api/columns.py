@@ -26,9 +26,7 @@ def convert(name: str, raw: Any, kind: Kind | None, where: Callable[[int], str])
             f"{name} holds {values.dtype} values. Turn them into real numbers, such as days since a start."
         )
     if kind and kind.shape != values.shape[1:] and (kind.shape or kind.levels):
-        raise NoiseIdError(
-            f"Each value of {name} must have the shape {kind.shape}, and these have {values.shape[1:]}."
-        )
+        raise NoiseIdError(f"Each value of {name} must have the shape {kind.shape}, and these have {values.shape[1:]}.")
     if values.ndim > 1:
         return values
     if values.dtype.kind in "biuf" and not (kind and kind.labelled):
@@ -43,13 +41,9 @@ def convert(name: str, raw: Any, kind: Kind | None, where: Callable[[int], str])
     if kind and (kind.labelled or kind.type == "categorical") and kind.levels:
         for value in set(column.tolist()).difference(kind.levels):
             if value == value:
-                raise NoiseIdError(
-                    f"{unknown_level(name, value, kind)} It is{where(int(np.argmax(column == value)))}."
-                )
+                raise NoiseIdError(f"{unknown_level(name, value, kind)} It is{where(int(np.argmax(column == value)))}.")
     if column.dtype == float and np.isinf(column).any():
-        raise NoiseIdError(
-            f"{name} is infinite{where(int(np.isinf(column).argmax()))}. Correct it, or leave it blank."
-        )
+        raise NoiseIdError(f"{name} is infinite{where(int(np.isinf(column).argmax()))}. Correct it, or leave it blank.")
     return column
 
 

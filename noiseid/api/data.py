@@ -87,22 +87,16 @@ class Unit:
 class Arrays:
     """A mapping of arrays whose first axis is the row. Each column is converted when it is first needed."""
 
-    def __init__(
-        self, model: Model, source: Any, keys: Iterable[Any] | None = None, rows: int | None = None
-    ) -> None:
+    def __init__(self, model: Model, source: Any, keys: Iterable[Any] | None = None, rows: int | None = None) -> None:
         self.model, self.source, self.cache = model, source, dict[str, Array]()
         listed = list(source if keys is None else keys)
         self.keys = {str(key): key for key in listed}
-        self.twice = (
-            {str(key) for key in listed if listed.count(key) > 1} if len(self.keys) < len(listed) else ()
-        )
+        self.twice = {str(key) for key in listed if listed.count(key) > 1} if len(self.keys) < len(listed) else ()
         first = next((key for name, key in self.keys.items() if name in model.parents), None)
         self.rows = rows if rows is not None else 0 if first is None else len(np.atleast_1d(source[first]))
 
     def evidence(self, hidden: Collection[str] = ()) -> Evidence:
-        return Evidence(
-            self.rows, Observed(self.model.latent.union(hidden), True), self.column, None, self.where
-        )
+        return Evidence(self.rows, Observed(self.model.latent.union(hidden), True), self.column, None, self.where)
 
     def where(self, row: int) -> str:
         return f" in row {row}"
@@ -153,11 +147,7 @@ class Arrays:
     def restored(self, name: str, values: Array) -> Any:
         """An answer in its column's own type, where that is safe."""
         whole = self.model.kind(name).discrete and values.dtype == float and not (values % 1).any()
-        if (
-            whole
-            and name in self.keys
-            and str(getattr(self.raw(name), "dtype", "")).lower().startswith("bool")
-        ):
+        if whole and name in self.keys and str(getattr(self.raw(name), "dtype", "")).lower().startswith("bool"):
             return values.astype(bool)
         return values.astype(int) if whole else np.array(values)
 

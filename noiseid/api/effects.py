@@ -69,20 +69,13 @@ class Effects(Questions):
             rules = {name: Equation(ex.symbol(name), (name,)) for name in through}
             return {
                 **actions,
-                **{
-                    n: Action("semi-soft", f"{n} as in world {source}", None, r, source)
-                    for n, r in rules.items()
-                },
+                **{n: Action("semi-soft", f"{n} as in world {source}", None, r, source) for n, r in rules.items()},
             }
 
         worlds = ({}, treated, control, borrowing(treated, 2), borrowing(control, 1))
         effects = {"direct": 3, "indirect": 4, "total": 1}
-        contrasts = {
-            name: self._number(target, world) - self._number(target, 2) for name, world in effects.items()
-        }
-        return self._law(
-            data, Query(worlds, (), {n: quantity(e) for n, e in contrasts.items()}), contrasts, **options
-        )
+        contrasts = {name: self._number(target, world) - self._number(target, 2) for name, world in effects.items()}
+        return self._law(data, Query(worlds, (), {n: quantity(e) for n, e in contrasts.items()}), contrasts, **options)
 
     def harm(
         self,
@@ -97,15 +90,11 @@ class Effects(Questions):
         loss = sympy.Max(0, self._number(utility, 2) - self._number(utility, 1))
         return self._compare(wrap(self.model, evidence), [do, versus], {"harm": loss}, options).mean()
 
-    def necessity(
-        self, evidence: Any, *, do: Any, versus: Interventions, event: Statement, **options: Any
-    ) -> Any:
+    def necessity(self, evidence: Any, *, do: Any, versus: Interventions, event: Statement, **options: Any) -> Any:
         """Given that `do` and the event both happened, the probability that `versus` would have averted it."""
         return self._conditional(evidence, do, versus, event, True, options)
 
-    def sufficiency(
-        self, evidence: Any, *, do: Interventions, versus: Any, event: Statement, **options: Any
-    ) -> Any:
+    def sufficiency(self, evidence: Any, *, do: Interventions, versus: Any, event: Statement, **options: Any) -> Any:
         """Given that `versus` happened and the event did not, the probability that `do` would have brought it."""
         return self._conditional(evidence, versus, do, event, False, options)
 
@@ -116,18 +105,14 @@ class Effects(Questions):
         both = self._holds(event, 1, True) * self._holds(event, 2, False)
         return self._compare(wrap(self.model, evidence), [do, versus], {"probability": both}, options).mean()
 
-    def _conditional(
-        self, evidence: Any, actual: Any, other: Any, event: Statement, seen: bool, options: Any
-    ) -> Any:
+    def _conditional(self, evidence: Any, actual: Any, other: Any, event: Statement, seen: bool, options: Any) -> Any:
         data = wrap(self.model, evidence)
         actions = self._actions(data, actual)
         if not actions or any(action.value is None or np.ndim(action.value) for action in actions.values()):
             raise NoiseIdError('The action that really happened must be a value, as in "X = 1".')
         happened = {name: action.value for name, action in actions.items()}
         given = expression(self.model, happened, 0) * self._holds(event, 0, seen)
-        law = self._compare(
-            data, [other], {"given": given, "both": given * self._holds(event, 1, not seen)}, options
-        )
+        law = self._compare(data, [other], {"given": given, "both": given * self._holds(event, 1, not seen)}, options)
         both, condition = law.mean("both"), law.mean("given")
         if not np.any(condition):
             raise NoiseIdError(
@@ -137,9 +122,7 @@ class Effects(Questions):
         with np.errstate(invalid="ignore"):
             return both / condition
 
-    def audit(
-        self, data: Any, predictor: Any, *, do: Interventions, features: Names = None, **options: Any
-    ) -> Audit:
+    def audit(self, data: Any, predictor: Any, *, do: Interventions, features: Names = None, **options: Any) -> Audit:
         """How a predictor's output would change for each row: it is counterfactually fair if it never does.
 
         The predictor is a scikit-learn model, or a callable that takes a DataFrame of the features. Those
@@ -149,9 +132,7 @@ class Effects(Questions):
 
         rows = table(self.model, data)
         if features is None:
-            observed = [
-                name for name in rows.keys if name in self.model.parents and name not in self.model.latent
-            ]
+            observed = [name for name in rows.keys if name in self.model.parents and name not in self.model.latent]
             features = getattr(predictor, "feature_names_in_", observed)
         names = [str(name) for name in ([features] if isinstance(features, str) else features)]
         # A feature outside the model has no cause in it, so it keeps its value.
@@ -160,9 +141,7 @@ class Effects(Questions):
         rows = table(widened.model, data)
 
         def predict(inputs: Columns) -> Array:
-            frame = pd.DataFrame(
-                {rows.keys.get(name, name): rows.restored(name, inputs[name]) for name in names}
-            )
+            frame = pd.DataFrame({rows.keys.get(name, name): rows.restored(name, inputs[name]) for name in names})
             return _score(predictor, frame)
 
         def changed(inputs: Columns) -> Array:
@@ -171,25 +150,17 @@ class Effects(Questions):
 
         both = {key(name, world): (name, world) for name in names for world in (0, 1)}
         quantities = {
-            "factual": Quantity(
-                Function(tuple(names), function=predict), {name: (name, 0) for name in names}
-            ),
-            "counterfactual": Quantity(
-                Function(tuple(names), function=predict), {name: (name, 1) for name in names}
-            ),
+            "factual": Quantity(Function(tuple(names), function=predict), {name: (name, 0) for name in names}),
+            "counterfactual": Quantity(Function(tuple(names), function=predict), {name: (name, 1) for name in names}),
             "change": Quantity(Function(tuple(both), function=changed), both),
         }
         asked = Query(({}, widened._actions(rows, do)), (), quantities)
-        return Audit(
-            widened._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options)
-        )
+        return Audit(widened._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options))
 
     def _actions(self, data: Unit | Arrays, do: Interventions) -> World:
         return self._query(data, {} if do is None else do, None).worlds[1]
 
-    def _compare(
-        self, data: Unit | Arrays, dos: list[Any], forms: Mapping[str, Expr], options: Any
-    ) -> Distribution:
+    def _compare(self, data: Unit | Arrays, dos: list[Any], forms: Mapping[str, Expr], options: Any) -> Distribution:
         worlds = ({}, *(self._actions(data, do) for do in dos))
         return self._law(
             data,

@@ -49,20 +49,14 @@ def fit(
     projection, plan = project(start), None
     needed: Collection[str] = start.parents.keys() - start.latent
     if do is not None or targets is not None:
-        plan = Plan(
-            projection.model, query(start, do, targets), Observed(start.latent.union(unseen), all_but=True)
-        )
+        plan = Plan(projection.model, query(start, do, targets), Observed(start.latent.union(unseen), all_but=True))
         needed = plan.mechanisms
     missing = [name for name in start.ordered(needed) if name not in start.mechanisms]
     if not missing:
-        warn(
-            "There is nothing to fit: the model has every mechanism that is needed. refit=True replaces them."
-        )
+        warn("There is nothing to fit: the model has every mechanism that is needed. refit=True replaces them.")
         return SCM(base)
     fitted = add(without(base, missing), rows, missing, backend, seed, time_budget)
-    if plan and (
-        plan.mechanisms - plan.columns or any(fitted.kind(name).discrete for name in plan.mechanisms)
-    ):
+    if plan and (plan.mechanisms - plan.columns or any(fitted.kind(name).discrete for name in plan.mechanisms)):
         projection.check_joint(plan.mechanisms, lambda name: False)
     return SCM(fitted)
 
@@ -78,9 +72,7 @@ def add(
     """Fit these variables on their observable parents, if such a fit is their mechanism."""
     projection = project(model)
     if latent := sorted(model.latent.intersection(names)):
-        raise NoiseIdError(
-            f"The question needs the mechanism of {latent[0]}, which is latent. Give it an equation."
-        )
+        raise NoiseIdError(f"The question needs the mechanism of {latent[0]}, which is latent. Give it an equation.")
     projection.check_fit(names)
     parents = {name: projection.model.parents[name] for name in names}
     used = dict.fromkeys(each for name in names for each in (*parents[name], name))
@@ -105,9 +97,7 @@ def without(model: Model, names: Collection[str]) -> Model:
     """The model less these mechanisms. A noise that they shared stays, as `<->`."""
     if not (gone := model.mechanisms.keys() & names):
         return model
-    shared = {
-        (a, b) for users in model.shared.values() for a in users for b in users if a < b and gone & {a, b}
-    }
+    shared = {(a, b) for users in model.shared.values() for a in users for b in users if a < b and gone & {a, b}}
     return replace(
         model,
         mechanisms={name: each for name, each in model.mechanisms.items() if name not in gone},
@@ -118,15 +108,7 @@ def without(model: Model, names: Collection[str]) -> Model:
 
 def _kinds(model: Model, kinds: Mapping[Any, Any]) -> dict[str, Kind]:
     def kind(given: Any) -> Kind:
-        whole = (
-            Kind(given)
-            if isinstance(given, str)
-            else given
-            if isinstance(given, Kind)
-            else Kind("ordered", given)
-        )
-        return replace(
-            whole, levels=tuple(x if isinstance(x, str) else float(scalar(x)) for x in whole.levels)
-        )
+        whole = Kind(given) if isinstance(given, str) else given if isinstance(given, Kind) else Kind("ordered", given)
+        return replace(whole, levels=tuple(x if isinstance(x, str) else float(scalar(x)) for x in whole.levels))
 
     return {model.variable(name, "set the kind of"): kind(given) for name, given in kinds.items()}

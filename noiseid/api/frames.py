@@ -64,9 +64,7 @@ class Frame(Arrays):
 
     def figures(self, columns: Mapping[str, Any]) -> Any:
         if shaped := [name for name, values in columns.items() if values.ndim > 1]:
-            raise NoiseIdError(
-                f"{shaped[0]} has a shape, and a table cannot hold it. Give a mapping of arrays."
-            )
+            raise NoiseIdError(f"{shaped[0]} has a shape, and a table cannot hold it. Give a mapping of arrays.")
         return pd.DataFrame(super().figures(columns), self.index, copy=False)
 
 
@@ -118,9 +116,7 @@ def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Array
     if isinstance(data, pd.DataFrame):
         return Frame(model, data)
     if isinstance(data, pd.Series):  # a row of a table, whose extra columns are no typos
-        return Unit(
-            model, {key: x for key, x in data.items() if str(key) in model.parents.keys() - model.latent}
-        )
+        return Unit(model, {key: x for key, x in data.items() if str(key) in model.parents.keys() - model.latent})
     if isinstance(data, str | os.PathLike):
         data = Table(data, model.parents, names, model.kinds)
     if isinstance(data, Table):

@@ -27,9 +27,7 @@ from noiseid.views.progress import progress
 MAX_DRAWS = 10_000_000
 
 
-def query(
-    model: Model, do: Interventions, targets: Names, setting: Callable[[str, Any], Array] | None = None
-) -> Query:
+def query(model: Model, do: Interventions, targets: Names, setting: Callable[[str, Any], Array] | None = None) -> Query:
     """The question, with the defaults filled in."""
     actions = world(model, model.exposures if do is None else do, setting)
     if targets is None and model.outcomes and actions.keys() <= set(model.exposures):
@@ -51,9 +49,7 @@ class Questions:
     def projection(self) -> Projection:
         return project(self.model)
 
-    def counterfactual(
-        self, evidence: Any, *, do: Interventions, targets: Names = None, hidden: Names = None
-    ) -> Any:
+    def counterfactual(self, evidence: Any, *, do: Interventions, targets: Names = None, hidden: Names = None) -> Any:
         """What the targets would have been, in the form in which the evidence came.
 
         Exact evidence on equations gives exact values. It refuses where the evidence leaves the answer
@@ -70,25 +66,19 @@ class Questions:
         asked = self._query(data, do, targets)
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
-            outcome, groups = solve(
-                self.projection, asked, seen, 0, progress=lambda share: show("Answering", share)
-            )
+            outcome, groups = solve(self.projection, asked, seen, 0, progress=lambda share: show("Answering", share))
         require_certain(outcome, groups, seen)
         first = slice(None) if len(outcome.row) == data.rows else outcome.starts
         return data.answer({name: values[first] for name, values in outcome.values.items()})
 
     def _partitioned(self, frame: Any, **question: Any) -> Any:
         if any(hasattr(a.value, "ndim") for a in world(self.model, question["do"]).values()):
-            raise NoiseIdError(
-                "With Dask, put the values for each row in a column, and read it with Y <- column."
-            )
+            raise NoiseIdError("With Dask, put the values for each row in a column, and read it with Y <- column.")
         types = self.counterfactual(frame._meta, **question)
         types = types.astype(
             {n: float for n in types if types[n].dtype.kind in "iuf" and not self.model.kind(str(n)).discrete}
         )
-        return frame.map_partitions(
-            lambda part: self.counterfactual(part, **question).astype(types.dtypes), meta=types
-        )
+        return frame.map_partitions(lambda part: self.counterfactual(part, **question).astype(types.dtypes), meta=types)
 
     def distribution(
         self,
@@ -109,9 +99,7 @@ class Questions:
         """
         data = wrap(self.model, evidence)
         asked = self._query(data, do, targets)
-        return self._law(
-            data, asked, {name: ex.symbol(key(name, 1)) for name in asked.targets}, hidden, draws, seed
-        )
+        return self._law(data, asked, {name: ex.symbol(key(name, 1)) for name in asked.targets}, hidden, draws, seed)
 
     def formula(self, *, do: Interventions, targets: Names = None, hidden: Names = None) -> dict[str, Expr]:
         """Each target as a sympy expression in the observed variables, wherever its denominators are not 0.
@@ -123,18 +111,14 @@ class Questions:
         model, asked = self.projection.model, self._query(None, do, targets)
         observed = Observed(model.latent.union(variables(model, hidden, "hide")), all_but=True)
         network = Plan(model, asked, observed).network
-        if unset := [
-            variable(at) for at, value in network.settings.items() if value is None or hasattr(value, "ndim")
-        ]:
+        if unset := [variable(at) for at, value in network.settings.items() if value is None or hasattr(value, "ndim")]:
             raise NoiseIdError(f"A formula needs one value or symbol for {listing(unset)}.")
         return {name: ex.export(form) for name, form in derive(network).outputs.items()}
 
     def _query(self, data: Unit | Arrays | None, do: Interventions, targets: Names) -> Query:
         model = self.projection.model
         if isinstance(data, Arrays) and not data.rows:  # a file, which is read once its columns are known
-            data.prefetch(
-                Plan(model, query(model, do, targets), data.evidence().observed).columns or list(data.keys)
-            )
+            data.prefetch(Plan(model, query(model, do, targets), data.evidence().observed).columns or list(data.keys))
         asked = query(model, do, targets, data.setting if data else None)
         for child, latent in self.projection.absorbed.items():
             for name in sorted(latent.intersection([*asked.worlds[1], *asked.targets])):
@@ -157,14 +141,10 @@ class Questions:
         model, seen = self.projection.model, data.evidence(variables(self.model, hidden, "hide"))
 
         def ask(expr: Expr) -> Any:
-            return solve(
-                self.projection, Query(asked.worlds, (), {"event": quantity(expr)}), seen, draws, seed
-            )[0]
+            return solve(self.projection, Query(asked.worlds, (), {"event": quantity(expr)}), seen, draws, seed)[0]
 
         with progress() as show:
-            outcome, groups = solve(
-                self.projection, asked, seen, draws, seed, lambda share: show("Answering", share)
-            )
+            outcome, groups = solve(self.projection, asked, seen, draws, seed, lambda share: show("Answering", share))
         used = model.ordered({name for plan, _ in groups for name in plan.mechanisms})
         return Distribution(model, outcome, definitions, 1, ask, data.present, self._assumptions(used))
 
@@ -177,6 +157,4 @@ class Questions:
                 if latent := self.projection.absorbed.get(name):
                     kept += f", taking the latent {listing(sorted(latent))} as part of its noise"
                 alike.setdefault(kept, []).append(name)
-        return tuple(
-            f"{'each of ' * (len(group) > 1)}{listing(group)} keeps {kept}" for kept, group in alike.items()
-        )
+        return tuple(f"{'each of ' * (len(group) > 1)}{listing(group)} keeps {kept}" for kept, group in alike.items())

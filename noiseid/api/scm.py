@@ -42,9 +42,7 @@ class SCM(Effects):
     e_Y ~ Normal(0, 1)
     """
 
-    def __init__(
-        self, model: ModelLike, laws: Mapping[Any, str] | None = None, params: Iterable[Any] = ()
-    ) -> None:
+    def __init__(self, model: ModelLike, laws: Mapping[Any, str] | None = None, params: Iterable[Any] = ()) -> None:
         if isinstance(model, SCM | Model):
             self.model = model if isinstance(model, Model) else model.model
         elif isinstance(model, str | os.PathLike):
@@ -58,9 +56,7 @@ class SCM(Effects):
         else:
             edges = list(model) if isinstance(model, Iterable) else [None]
             if not edges or not all(isinstance(edge, tuple | list) and len(edge) == 2 for edge in edges):
-                raise NoiseIdError(
-                    "A model is an SCM, an nx.DiGraph, a list of (cause, effect) pairs, or a path."
-                )
+                raise NoiseIdError("A model is an SCM, an nx.DiGraph, a list of (cause, effect) pairs, or a path.")
             self.model = Model.from_graph(nx.DiGraph(edges))
 
     @classmethod

@@ -67,9 +67,7 @@ class Job:
             return work()
         self.scm = SCM(with_absent_latent(self.scm.model, self.data, self.hidden))
         observable = self.scm.projection.model
-        needed = plan(
-            observable, do=self.do, targets=self.targets, hidden=self.hidden, evidence=evidence
-        ).mechanisms
+        needed = plan(observable, do=self.do, targets=self.targets, hidden=self.hidden, evidence=evidence).mechanisms
         missing = observable.ordered(needed - observable.mechanisms.keys())
         while True:
             if missing:
@@ -104,10 +102,7 @@ class Job:
         with tempfile.TemporaryDirectory(prefix="noiseid-") as folder, progress() as show:
             laws = self.fitting(lambda: self._spool(source, Path(folder), show))
             columns = dict.fromkeys(name for names, _ in laws for name in names)
-            parts = (
-                _filled(Path(folder) / f"{number}.npz", names, columns)
-                for number, (names, _) in enumerate(laws)
-            )
+            parts = (_filled(Path(folder) / f"{number}.npz", names, columns) for number, (names, _) in enumerate(laws))
             source.extend(lambda _: next(parts), output, (), lambda share: show("Writing", share), form)
         for text in dict.fromkeys(text for _, notes in laws for text in notes):
             note(text)
@@ -185,13 +180,7 @@ def _sum_up(messages: list[str], rows: int) -> None:
 
 def _plain(value: Any) -> Any:
     """A value that JSON can hold."""
-    return (
-        value
-        if isinstance(value, int | str)
-        else str(value)
-        if math.isnan(approximate(value))
-        else float(value)
-    )
+    return value if isinstance(value, int | str) else str(value) if math.isnan(approximate(value)) else float(value)
 
 
 def _notes(law: Distribution) -> Iterator[str]:

@@ -29,19 +29,13 @@ _DATA = "A CSV, TSV, xlsx, Parquet, Stata or .npz file; - is standard input."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
 Do = Annotated[
     list[str] | None,
-    typer.Option(
-        help="An intervention: hard 'Y = 5', semi-soft 'Y <- Y + 2' or soft 'Y := X + e_Y'. Repeatable."
-    ),
+    typer.Option(help="An intervention: hard 'Y = 5', semi-soft 'Y <- Y + 2' or soft 'Y := X + e_Y'. Repeatable."),
 ]
-Target = Annotated[
-    list[str] | None, typer.Option(help="A variable to report; by default the descendants. Repeatable.")
-]
+Target = Annotated[list[str] | None, typer.Option(help="A variable to report; by default the descendants. Repeatable.")]
 Hidden = Annotated[list[str] | None, typer.Option(help="A variable to treat as unobserved. Repeatable.")]
 Given = Annotated[list[str] | None, typer.Option(help="One unit's observed value, as X=1. Repeatable.")]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON.")]
-Backend = Annotated[
-    str, typer.Option(help="What fits the mechanisms: flows, linear, or another installed one.")
-]
+Backend = Annotated[str, typer.Option(help="What fits the mechanisms: flows, linear, or another installed one.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random draw.")]
 Header = Annotated[str | None, typer.Option(help="Comma-separated column names, for DATA with no header.")]
 
@@ -79,9 +73,7 @@ def answer(
     as_json: Json = False,
     backend: Backend = "flows",
     seed: Seed = 0,
-    draws: Annotated[
-        int | None, typer.Option(min=2, help="Draws for each row that has to be sampled.")
-    ] = None,
+    draws: Annotated[int | None, typer.Option(min=2, help="Draws for each row that has to be sampled.")] = None,
     names: Header = None,
 ) -> None:
     """Answer for every row of DATA, or for the unit that --given describes.
@@ -114,9 +106,7 @@ def fit(
     hidden: Hidden = None,
     backend: Backend = "flows",
     seed: Seed = 0,
-    refit: Annotated[
-        bool, typer.Option("--refit", help="Replace the mechanisms that the model has.")
-    ] = False,
+    refit: Annotated[bool, typer.Option("--refit", help="Replace the mechanisms that the model has.")] = False,
     time_budget: Annotated[float | None, typer.Option(min=0, help="Seconds to spend at most.")] = None,
     names: Header = None,
 ) -> None:

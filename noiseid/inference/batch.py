@@ -36,14 +36,10 @@ class Batch:
         return len(self.ids)
 
     def __getitem__(self, rows: Array | slice) -> Batch:
-        return replace(
-            self, ids=self.ids[rows], given={at: column[rows] for at, column in self.given.items()}
-        )
+        return replace(self, ids=self.ids[rows], given={at: column[rows] for at, column in self.given.items()})
 
     def in_floats(self) -> Batch:
-        given = {
-            at: column if isinstance(column[0], str) else floats(column) for at, column in self.given.items()
-        }
+        given = {at: column if isinstance(column[0], str) else floats(column) for at, column in self.given.items()}
         if any(column.dtype == float and np.isnan(column).any() for column in given.values()):
             raise NoiseIdError("The answer is uncertain, and its law needs numbers in the place of symbols.")
         return replace(self, given=given, exact=False)

@@ -81,9 +81,7 @@ class Distribution:
     def standard_error(self, target: Any = None) -> Any:
         """The sampling error of the mean; for labels, at most that of any probability. Not estimation error."""
         label, outcome = self._label(target), self.outcome
-        variance = (
-            np.full(len(outcome.starts), 0.25) if self._labelled(label) else floats(self._variance(label))
-        )
+        variance = np.full(len(outcome.starts), 0.25) if self._labelled(label) else floats(self._variance(label))
         return self.present(np.sqrt(variance.T / outcome.draws[outcome.starts]).T, label)
 
     def quantile(self, target: Any, q: float) -> Any:
@@ -100,27 +98,17 @@ class Distribution:
         index = starts + np.minimum(np.add.reduceat(short.astype(int), starts, axis=-1), counts - 1)
         result = np.take_along_axis(values, np.take_along_axis(order, index.T, axis=0), axis=0)
         if (sd := np.sqrt(floats(outcome.variances.get(label, np.zeros(1))))).any():
-            result = (
-                floats(result)
-                + np.where(sd[starts] > 0, STANDARD_NORMAL.quantile(np.array(q)), 0) * sd[starts]
-            )
+            result = floats(result) + np.where(sd[starts] > 0, STANDARD_NORMAL.quantile(np.array(q)), 0) * sd[starts]
         return self.present(result, label)
 
     def probabilities(self, target: Any = None) -> dict[Any, Any]:
         """Each value that a discrete target can take, with its probability."""
         label, outcome = self._label(target), self.outcome
         values = outcome.values[label]
-        if (
-            values.ndim > 1
-            or np.any(outcome.variances.get(label, 0))
-            or len(seen := set(values.tolist())) > 1_000
-        ):
+        if values.ndim > 1 or np.any(outcome.variances.get(label, 0)) or len(seen := set(values.tolist())) > 1_000:
             raise NoiseIdError(f"{label} has too many values to list. Use mean, quantile or probability.")
         levels = self.model.kind(label).levels if self._labelled(label) else ()
-        return {
-            value: self.present(_expectation(outcome, values == value), label)
-            for value in levels or sorted(seen)
-        }
+        return {value: self.present(_expectation(outcome, values == value), label) for value in levels or sorted(seen)}
 
     def mode(self, target: Any = None) -> Any:
         """The likeliest value of a discrete target."""
@@ -162,9 +150,7 @@ class Distribution:
             _, low, high = divide(np.array([-np.inf]), np.array([np.inf]), cuts)
             holds = evaluate(reduced, {pivot.name: interior(low, high)}) != 0
             mean, sd = floats(values)[:, None], np.sqrt(floats(np.where(variance == 0, 1, variance)))[:, None]
-            mass = STANDARD_NORMAL.call("cdf", (high - mean) / sd) - STANDARD_NORMAL.call(
-                "cdf", (low - mean) / sd
-            )
+            mass = STANDARD_NORMAL.call("cdf", (high - mean) / sd) - STANDARD_NORMAL.call("cdf", (low - mean) / sd)
             chance = np.where(variance == 0, chance, (mass * holds).sum(axis=1))
         return _expectation(outcome, chance)
 

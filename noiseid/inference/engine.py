@@ -228,11 +228,7 @@ class Enumeration:
         table.values[at] = result
 
     def _checked(self, node: Node, result: Array, rows: Array) -> Array:
-        undefined = (
-            blank(result)
-            if result.dtype != float
-            else ~np.isfinite(result).reshape(len(rows), -1).all(axis=1)
-        )
+        undefined = blank(result) if result.dtype != float else ~np.isfinite(result).reshape(len(rows), -1).all(axis=1)
         if undefined.any():
             where = self.batch.where(self.batch.ids[rows[undefined.argmax()]])
             raise NoiseIdError(

@@ -34,9 +34,7 @@ def derive(network: Network) -> Derivation:
     a symbol, named by its key.
     """
     found, open_ = Derivation(), set[str]()
-    constants = {
-        at: value for at, value in network.settings.items() if value is not None and not np.ndim(value)
-    }
+    constants = {at: value for at, value in network.settings.items() if value is not None and not np.ndim(value)}
     found.values |= {at: ex.adopt(ex.lift(value)) for at, value in constants.items()}
     for at in sorted(network.nodes, key=lambda at: at != network.nodes[at].name):
         node = network.nodes[at]
@@ -44,9 +42,7 @@ def derive(network: Network) -> Derivation:
             raise NoiseIdError(
                 f"{node.name} has no equation, so there is no formula. Give it one, or fit with backend='linear'."
             )
-        inputs = {
-            parent: found.values.get(source, ex.symbol(source)) for parent, source in node.inputs.items()
-        }
+        inputs = {parent: found.values.get(source, ex.symbol(source)) for parent, source in node.inputs.items()}
         solved = {noise: found.noises[noise] for noise in node.rule.noises if noise in found.noises}
         form = _bounded(ex.substitute(node.rule.expr, inputs | solved), node.name)
         unknown = sorted(

@@ -57,9 +57,7 @@ class Conditioning:
         self.batch, self.known = batch, dict(batch.given)
         dtype = object if batch.exact else float
         laws = {
-            noise: law
-            for noise, law in batch.network.laws.items()
-            if law and law.family == "Normal" and not law.shape
+            noise: law for noise, law in batch.network.laws.items() if law and law.family == "Normal" and not law.shape
         }
         self.forms: dict[str, Affine] = {}
         for index, (noise, law) in enumerate(laws.items()):
@@ -96,9 +94,7 @@ class Conditioning:
                 mean, variance, _ = self._moments(self.forms[source])
                 if not variance.any():
                     self.known[source] = mean
-        inputs = {
-            name: self._rows(self.known[source]) for name, source in sources.items() if source in self.known
-        }
+        inputs = {name: self._rows(self.known[source]) for name, source in sources.items() if source in self.known}
         unknown = tuple(name for name in sources if name not in inputs)
         if not unknown and not observed:
             self.known[at] = rule.predict(inputs)
@@ -129,11 +125,7 @@ class Conditioning:
         if law and law.finite:
             return False
         found = rule.abduct(self.known[node.name], inputs)
-        if (
-            isinstance(found, Pieces)
-            and len(found.rows) == len(self.batch)
-            and (np.diff(found.rows) == 1).all()
-        ):
+        if isinstance(found, Pieces) and len(found.rows) == len(self.batch) and (np.diff(found.rows) == 1).all():
             found = found.low if (found.low == found.high).all() else found
         if not isinstance(found, np.ndarray) or not measure.within(law, found).all():
             return False
@@ -172,8 +164,6 @@ class Conditioning:
 def condition(batch: Batch) -> Outcome | None:
     """The outputs' normal laws, or None if the network is not of this form."""
     normal = sum(1 for law in batch.network.laws.values() if law and law.family == "Normal" and not law.shape)
-    if not 0 < normal <= MAX_NOISES or not any(
-        isinstance(n.rule, Equation) for n in batch.network.nodes.values()
-    ):
+    if not 0 < normal <= MAX_NOISES or not any(isinstance(n.rule, Equation) for n in batch.network.nodes.values()):
         return None
     return Conditioning(batch.in_floats() if batch.exact and normal > MAX_EXACT else batch).run()

@@ -23,9 +23,7 @@ Statement = str | Mapping[Any, Any] | sympy.Basic
 """A variable, an expression in variables, or a mapping to values that holds when all are taken."""
 
 
-def expression(
-    model: Model, statement: Statement, world: int, named: Mapping[str, Expr] | None = None
-) -> Expr:
+def expression(model: Model, statement: Statement, world: int, named: Mapping[str, Expr] | None = None) -> Expr:
     """The statement in a world. `factual(Y)` reads world 0, and `named` adds names for other expressions."""
     named = named or {}
 
@@ -33,9 +31,7 @@ def expression(
         return ex.substitute(expr, {name: ex.symbol(key(name, "0")) for name in ex.names(expr)})
 
     if isinstance(statement, Mapping):
-        values = {
-            str(n) if str(n) in named else model.variable(n, "ask about"): v for n, v in statement.items()
-        }
+        values = {str(n) if str(n) in named else model.variable(n, "ask about"): v for n, v in statement.items()}
         expr = sympy.Mul(*(
             ex.Equal(ex.symbol(n), ex.adopt(ex.lift(scalar(v) if n in named else level(n, scalar(v), model.kind(n)))))
             for n, v in values.items()
@@ -55,9 +51,7 @@ def expression(
     for name in ex.names(expr):
         stem, marked, _ = name.partition("\0")
         places[name] = (
-            named[name]
-            if name in named
-            else ex.symbol(key(model.variable(stem, "ask about"), 0 if marked else world))
+            named[name] if name in named else ex.symbol(key(model.variable(stem, "ask about"), 0 if marked else world))
         )
     return ex.substitute(expr, places)
 

@@ -48,11 +48,7 @@ def plans(model: Model, query: Query, evidence: Evidence) -> Iterator[tuple[Plan
     groups = [(evidence.observed, np.arange(evidence.rows))]
     for observed, ids in groups:
         plan = Plan(model, query, observed, evidence.unit or {})
-        blanks = (
-            {name: blank(evidence.column(name)) for name in sorted(plan.columns)}
-            if evidence.unit is None
-            else {}
-        )
+        blanks = {name: blank(evidence.column(name)) for name in sorted(plan.columns)} if evidence.unit is None else {}
         gaps = {name: missing[ids] for name, missing in blanks.items() if missing.any()}
         if not any(map(np.any, gaps.values())):
             yield plan, ids
@@ -116,9 +112,7 @@ def check_mechanisms(groups: list[tuple[Plan, Array]], where: Callable[[int], st
     names = model.ordered({name for plan, _ in lacking for name in plan.mechanisms} - model.mechanisms.keys())
     hidden = [name for name in plan.network.hidden if name not in model.latent and where]
     why = (
-        f", as {listing(hidden)} {'are' if hidden[1:] else 'is'} unobserved{where(ids[0])}"
-        if hidden and where
-        else ""
+        f", as {listing(hidden)} {'are' if hidden[1:] else 'is'} unobserved{where(ids[0])}" if hidden and where else ""
     )
     error = MissingMechanisms(
         f"This question needs the mechanism of {listing(names)}, which the model lacks{why}. Add what it needs "
@@ -176,11 +170,7 @@ def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Ar
     exact = (
         evidence.unit is not None
         and not any(isinstance(value, np.ndarray) for value in values.values())
-        and all(
-            isinstance(n.rule, Equation) and n.name not in model.fits
-            for n in network.nodes.values()
-            if n.original
-        )
+        and all(isinstance(n.rule, Equation) and n.name not in model.fits for n in network.nodes.values() if n.original)
         and (
             symbols
             or any(isinstance(rule, Equation) and rule.params for rule in rules)
@@ -188,9 +178,7 @@ def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Ar
         )
     )
     if symbols and not exact:
-        raise NoiseIdError(
-            "Symbols need one unit, given as a dict, and a model of equations. Or use formula()."
-        )
+        raise NoiseIdError("Symbols need one unit, given as a dict, and a model of equations. Or use formula().")
     rows = slice(ids[0], ids[-1] + 1) if ids[-1] - ids[0] + 1 == len(ids) else ids
     given = {
         at: value[rows]
@@ -232,8 +220,7 @@ def _cancelled(batch: Batch, seed: int) -> Outcome | None:
     except NoiseIdError:
         return None
     values = {
-        label: np.broadcast_to(evaluate(f, batch.given, batch.exact), len(batch))
-        for label, f in formulas.items()
+        label: np.broadcast_to(evaluate(f, batch.given, batch.exact), len(batch)) for label, f in formulas.items()
     }
     if any((blank(column) | (column == np.inf) | (column == -np.inf)).any() for column in values.values()):
         return None
@@ -249,10 +236,6 @@ def _warn_outside(model: Model, outside: Mapping[str, list[Array]], evidence: Ev
     found = {name: np.concatenate(parts) for name, parts in outside.items() if any(map(len, parts))}
     if found:
         ranges = {name: span for fit in model.fits.values() for name, span in fit.ranges.items()}
-        spans = listing(
-            f"{name} (seen from {ranges[name][0]:.4g} to {ranges[name][1]:.4g})" for name in found
-        )
+        spans = listing(f"{name} (seen from {ranges[name][0]:.4g} to {ranges[name][1]:.4g})" for name in found)
         count = len(np.unique(np.concatenate(list(found.values()))))
-        warn(
-            f"In {count:,} of {evidence.rows:,} rows the answer extrapolates: {spans} lies outside the training data."
-        )
+        warn(f"In {count:,} of {evidence.rows:,} rows the answer extrapolates: {spans} lies outside the training data.")

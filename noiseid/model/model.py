@@ -117,8 +117,7 @@ class Model:
         """The variable of this name, or an error that begins "Cannot <purpose>"."""
         if str(name) not in self.parents:
             raise NoiseIdError(
-                f"Cannot {purpose} {name!r}: the model has {listing(self.parents)}."
-                + suggestion(name, self.parents)
+                f"Cannot {purpose} {name!r}: the model has {listing(self.parents)}." + suggestion(name, self.parents)
             )
         return str(name)
 

@@ -52,9 +52,7 @@ def project(model: Model) -> Projection:
 
     below = {child for name in model.latent for child in model.children[name]} - model.latent
     sources = {name: reach(latent_parents(name), latent_parents) for name in below}
-    absorbed = {
-        name: frozenset(sources[name]) for name in below if name in model.fits or name not in model.mechanisms
-    }
+    absorbed = {name: frozenset(sources[name]) for name in below if name in model.fits or name not in model.mechanisms}
     parents = dict(model.parents)
     for name, hidden in absorbed.items():
         above = (parent for source in (name, *sorted(hidden)) for parent in model.parents[source])

@@ -58,9 +58,7 @@ class Marks:
 def copies(model: Model, query: Query) -> Copies:
     wanted: list[set[str]] = [set() for _ in query.worlds]
     wanted[-1].update(query.targets)
-    for name, world in chain.from_iterable(
-        quantity.inputs.values() for quantity in query.quantities.values()
-    ):
+    for name, world in chain.from_iterable(quantity.inputs.values() for quantity in query.quantities.values()):
         wanted[world].add(name)
     changed: list[Set[str]] = [frozenset()] * len(wanted)
     original: set[str] = set()
@@ -126,9 +124,7 @@ def _between(model: Model, actions: World, targets: Set[str]) -> set[str]:
     return sweep(targets, up, below) if rising else sweep(set(actions), down, above)
 
 
-def marks(
-    model: Model, observed: Observed, read: Set[str], rerun: Set[str], noises: Collection[str] = ()
-) -> Marks:
+def marks(model: Model, observed: Observed, read: Set[str], rerun: Set[str], noises: Collection[str] = ()) -> Marks:
     """Send the ball to the variables `read`, from a child; and to `noises` and the noises of `rerun`."""
     top: set[str] = set()
     bottom: set[str] = set()
@@ -138,9 +134,7 @@ def marks(
     sharing = {name for names in model.shared.values() for name in names}
 
     def siblings(names: Set[str]) -> Iterable[str]:
-        return (
-            user for name in names & sharing for noise in model.noises(name) for user in users(model, noise)
-        )
+        return (user for name in names & sharing for noise in model.noises(name) for user in users(model, noise))
 
     from_parent |= set(siblings(rerun))
     while from_child or from_parent:

@@ -114,9 +114,7 @@ def complete(model: Model, copies: Network, marks: Marks) -> Network:
     goals = [*place, *evidence]
     # Evidence that no output needs comes as soon as it can, and so frees what it reads.
     for at, node in nodes.items():
-        place.setdefault(
-            at, max((place.get(source, -1) for source in node.inputs.values()), default=-1) + 1e-7
-        )
+        place.setdefault(at, max((place.get(source, -1) for source in node.inputs.values()), default=-1) + 1e-7)
     ordered = in_order(nodes, [*sorted(goals, key=place.__getitem__), *nodes], earlier)
     return replace(copies, nodes=ordered, columns=marks.columns)
 
@@ -133,9 +131,7 @@ def _expose_noises(nodes: dict[str, Node], evidence: list[str]) -> dict[str, lis
             equations = {p: r for p, r in inner.items() if isinstance(r, Equation) and p not in earlier}
             if not any(_continuous(r) or not r.noises for r in equations.values()) or exceeds(rule.expr, 200):
                 break
-            read = dict.fromkeys(
-                q for p in rule.parents for q in (inner[p].parents if p in equations else [p])
-            )
+            read = dict.fromkeys(q for p in rule.parents for q in (inner[p].parents if p in equations else [p]))
             if not reach(read, lambda p: nodes[p].inputs.values() if p in nodes else ()).isdisjoint(
                 [*equations, *earlier]
             ):

@@ -29,9 +29,7 @@ class Reasons:
         self.reached = reach(self.actions, self.model.children.__getitem__)
 
     def question(self) -> str:
-        actions = (
-            listing(action.text for action in self.actions.values()) if self.actions else "nothing changed"
-        )
+        actions = listing(action.text for action in self.actions.values()) if self.actions else "nothing changed"
         return f"Had {actions}, what would {listing(self.plan.query.targets)} have been?"
 
     def of(self, noise: str) -> tuple[str, str]:
@@ -92,9 +90,7 @@ class Reasons:
 
     def __str__(self) -> str:
         plan, stage = self.plan, self.plan.stages[0]
-        noises = list(
-            dict.fromkeys([*stage.noises_of(self.model.ordered(self.model.parents)), *sorted(plan.prior)])
-        )
+        noises = list(dict.fromkeys([*stage.noises_of(self.model.ordered(self.model.parents)), *sorted(plan.prior)]))
         needed = [noise for noise in noises if noise in plan.noises]
         rows = [(noise, *self.of(noise)) for noise in needed[:MAX_LINES]]
         if needed[MAX_LINES:]:

@@ -30,11 +30,7 @@ MAX_TERMS = 2_000
 def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
     """Rewrite each copy whose value provably ignores a noise or a column; `unit` fixes observed values."""
     fixed = {**copies.settings, **unit}
-    forms = {
-        at: ex.adopt(ex.lift(value))
-        for at, value in fixed.items()
-        if value is not None and not np.ndim(value)
-    }
+    forms = {at: ex.adopt(ex.lift(value)) for at, value in fixed.items() if value is not None and not np.ndim(value)}
     nodes, rewritten, proofs = dict(copies.nodes), set(copies.rewritten), MAX_PROOFS
     for at, node in copies.nodes.items():
         rule = node.rule
@@ -53,12 +49,8 @@ def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
         kept = ex.names(form)
         if leaves - kept - rule.params:
             noises = {noise: copies.laws[noise] for noise in sorted(kept) if noise in copies.laws}
-            parents = [
-                name for name in sorted(kept) if name in nodes or name in fixed or name in model.parents
-            ]
-            nodes[at] = Node(
-                node.name, Equation(form, tuple(parents), noises), {p: p for p in parents}, node.original
-            )
+            parents = [name for name in sorted(kept) if name in nodes or name in fixed or name in model.parents]
+            nodes[at] = Node(node.name, Equation(form, tuple(parents), noises), {p: p for p in parents}, node.original)
             rewritten.add(at)
         if not ex.exceeds(form, MAX_SIZE if len(nodes) <= MAX_INLINED else 1):
             forms[at] = form
@@ -90,11 +82,7 @@ def simplified(form: Expr) -> Expr:
     if terms(form) > MAX_TERMS:
         return form
     options = [form, sympy.expand(form)]
-    if (
-        not ex.exceeds(form, 60)
-        and terms(form) < 50
-        and not form.has(ex.If, ex.Less, ex.Equal, ex.rank, ex.quantile)
-    ):
+    if not ex.exceeds(form, 60) and terms(form) < 50 and not form.has(ex.If, ex.Less, ex.Equal, ex.rank, ex.quantile):
         options.append(sympy.cancel(options[1]))
         if form.has(sympy.sin, sympy.cos):
             options.append(sympy.trigsimp(form))

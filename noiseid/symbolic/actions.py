@@ -36,9 +36,7 @@ def world(model: Model, do: Interventions, column: Callable[[str, Any], Array] |
         name = model.variable(name, "intervene on")
         action = _action(model, name, given, column or (lambda _, values: np.asarray(values)))
         if actions.setdefault(name, action).text != action.text:
-            raise NoiseIdError(
-                f"{name} has two interventions: {actions[name].text} and {action.text}. Keep one."
-            )
+            raise NoiseIdError(f"{name} has two interventions: {actions[name].text} and {action.text}. Keep one.")
     for name, action in actions.items():
         added = set(new_parents(model, actions, name)) - set(model.parents[name])
         if added and name in reach(added, lambda other: new_parents(model, actions, other)):
@@ -109,11 +107,7 @@ def constant(model: Model, name: str, text: str) -> Any:
 def _action(model: Model, name: str, given: Any, column: Callable[[str, Any], Array]) -> Action:
     shown = printing.quote(name)
     if not isinstance(given, Hard | SemiSoft | Soft):
-        given = (
-            Soft(given)
-            if callable(given) and not isinstance(given, sympy.Basic)
-            else Hard(_present(name, given))
-        )
+        given = Soft(given) if callable(given) and not isinstance(given, sympy.Basic) else Hard(_present(name, given))
     if isinstance(given, Hard):
         value = given.value
         if isinstance(value, sympy.Basic) and ex.names(value) & model.parents.keys():
@@ -212,9 +206,7 @@ def _equation(model: Model, name: str, rule: Any, soft: bool) -> Equation:
         expr, drawn = ex.adopt(ex.lift(scalar(rule)) if isinstance(rule, numbers.Number) else rule), {}
         read = sorted(ex.names(expr))
         if unknown := [symbol for symbol in read if symbol not in known]:
-            raise NoiseIdError(
-                f"{unknown[0]!r} is no variable, noise or param.{suggestion(unknown[0], known)}"
-            )
+            raise NoiseIdError(f"{unknown[0]!r} is no variable, noise or param.{suggestion(unknown[0], known)}")
     check_labels(expr, model.kinds)
     used = {noise: noises[noise] for noise in read if noise in noises}
     for noise, law in used.items():

@@ -90,9 +90,7 @@ class Equation(Mechanism):
         """Keep those candidates, and those cells between them, that do give the value."""
 
         def at(rows: Array, noises: Array, expr: Expr = self.expr) -> Array:
-            result = self.evaluate(
-                expr, {name: column[rows] for name, column in inputs.items()} | {noise: noises}
-            )
+            result = self.evaluate(expr, {name: column[rows] for name, column in inputs.items()} | {noise: noises})
             return np.broadcast_to(result, rows.shape)
 
         line = np.full(len(value), np.inf, points.dtype)
@@ -122,15 +120,11 @@ class Equation(Mechanism):
 
     def _search(self, noise: str, value: Array, inputs: Columns) -> Array:
         """Bracket the roots on a grid that holds the turning points, and bisect."""
-        plain = {
-            name: column if isinstance(column.flat[0], str) else floats(column)
-            for name, column in inputs.items()
-        }
+        plain = {name: column if isinstance(column.flat[0], str) else floats(column) for name, column in inputs.items()}
 
         def curve(expr: Expr, offset: Array) -> Any:
             return lambda rows, noises: (
-                evaluate(expr, {name: column[rows] for name, column in plain.items()} | {noise: noises})
-                - offset[rows]
+                evaluate(expr, {name: column[rows] for name, column in plain.items()} | {noise: noises}) - offset[rows]
             )
 
         smooth = not self.expr.has(sympy.floor, sympy.Mod, ex.quantile)

@@ -131,9 +131,7 @@ def close(a: Array, b: Array, scale: Array | float = 1e-3, tolerance: float = TO
     with np.errstate(invalid="ignore"):
         same = np.asarray(a == b)
         if a.dtype != object and b.dtype != object:
-            return np.asarray(
-                same | (abs(a - b) <= tolerance * np.maximum(np.minimum(abs(a), abs(b)), scale))
-            )
+            return np.asarray(same | (abs(a - b) < tolerance * np.maximum(np.minimum(abs(a), abs(b)), scale)))
     if not same.all():
         a, b = np.broadcast_arrays(a, b)
         same[~same] = [_near(x, y, tolerance) for x, y in zip(a[~same], b[~same], strict=True)]

@@ -37,9 +37,7 @@ def roots(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     """Formulas among which is every isolated noise that gives `VALUE`; None if there is no closed form."""
     unknown, branches, found = ex.symbol(noise), [expr], []
     for branch in branches:
-        fork = next(
-            (p for p in sympy.preorder_traversal(branch) if isinstance(p, _FORKS) and p.has(unknown)), None
-        )
+        fork = next((p for p in sympy.preorder_traversal(branch) if isinstance(p, _FORKS) and p.has(unknown)), None)
         if fork is not None:
             branches += [branch.xreplace({fork: outcome}) for outcome in _outcomes(fork)]
         elif (undone := _undo(branch, unknown, ex.symbol(VALUE))) is not None:

@@ -46,9 +46,7 @@ def parse(text: str) -> Model:
             for parent, child in product(above, below):
                 parents[child][parent] = None
     if not parents:
-        raise NoiseIdError(
-            "The model has no variables. Give it an equation, Y := X + e_Y, or an edge, X -> Y."
-        )
+        raise NoiseIdError("The model has no variables. Give it an equation, Y := X + e_Y, or an edge, X -> Y.")
     params = frozenset(name for line in lines["params"] for name in _names(line.children[0]))
     laws = _laws(lines["noises"], params)
     if twice := sorted((parents.keys() & laws) | (params & (parents.keys() | laws))):
@@ -82,9 +80,7 @@ def assemble(equations: Mapping[Any, Any], laws: Mapping[Any, str], params: Iter
     lines = [f"param {quote(str(name))}" for name in params]
     for name, expr in equations.items():
         if not isinstance(expr, str | numbers.Real | sympy.Basic):
-            raise NoiseIdError(
-                f"The equation of {name} must be a sympy expression. For a graph, give an edge list."
-            )
+            raise NoiseIdError(f"The equation of {name} must be a sympy expression. For a graph, give an edge list.")
         lines.append(
             f"{quote(str(name))} := {expr if isinstance(expr, str) else printing.text(ex.adopt(ex.lift(expr)))}"
         )
@@ -148,12 +144,8 @@ def _equations(
             if expr is sympy.nan:
                 raise NoiseIdError(f"The equation of {name} is undefined, as 1/0 or log(-1) is.")
             if unused := [parent for parent in drawn[name] if parent not in reader.read]:
-                raise NoiseIdError(
-                    f"{unused[0]} -> {name} is an edge that the equation of {name} does not use."
-                )
-            if stolen := [
-                n for n in reader.read if n in laws and n not in own and n[:2] == "e_" and n[2:] in drawn
-            ]:
+                raise NoiseIdError(f"{unused[0]} -> {name} is an edge that the equation of {name} does not use.")
+            if stolen := [n for n in reader.read if n in laws and n not in own and n[:2] == "e_" and n[2:] in drawn]:
                 raise NoiseIdError(f"{stolen[0]} belongs to {stolen[0][2:]}, which has no equation. Use <->.")
             source = text[line.meta.start_pos : line.meta.end_pos]
             equations[name] = Equation(
@@ -216,9 +208,7 @@ def unknown_level(name: str, value: object, kind: Kind) -> NoiseIdError:
     if not kind.levels:
         return NoiseIdError(f"{name} is a number, and {value!r} is not.")
     levels = listing((f"{level:g}" if isinstance(level, float) else level for level in kind.levels), 30)
-    return NoiseIdError(
-        f"{name} has no level {value!r}: its levels are {levels}.{suggestion(value, kind.levels)}"
-    )
+    return NoiseIdError(f"{name} has no level {value!r}: its levels are {levels}.{suggestion(value, kind.levels)}")
 
 
 def write(model: Model) -> str:

@@ -27,14 +27,10 @@ def declared(noise: str, law: Law | None) -> Law:
 @lru_cache(maxsize=256)
 def support(law: Law, exact: bool = False) -> tuple[Array, Array]:
     """A finite law's values and their probabilities."""
-    values, chances = (
-        np.array([lower(lift(x)) for x in xs], object) for xs in (law.atoms, law.atoms.values())
-    )
+    values, chances = (np.array([lower(lift(x)) for x in xs], object) for xs in (law.atoms, law.atoms.values()))
     if exact:
         return values, chances
-    return values if any(isinstance(x, str) for x in values) else floats(values), np.array(
-        law.floats(chances)
-    )
+    return values if any(isinstance(x, str) for x in values) else floats(values), np.array(law.floats(chances))
 
 
 def bounds(law: Law | None, exact: bool = False) -> tuple[object, object]:

@@ -131,9 +131,7 @@ class Reader(lark.Transformer[lark.Token, Expr]):
             raise NoiseIdError("A product is too long. Name its parts as variables.")
         result = items[0]
         for sign, factor in zip(items[1::2], items[2::2], strict=True):
-            result = ex.build(
-                {"*": operator.mul, "/": operator.truediv, "%": sympy.Mod}[sign], result, factor
-            )
+            result = ex.build({"*": operator.mul, "/": operator.truediv, "%": sympy.Mod}[sign], result, factor)
         return result
 
     def minus(self, items: list[Expr]) -> Expr:

@@ -42,8 +42,6 @@ def _bar() -> Any:
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
     )
-    bar = progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-    )
+    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
     bar.add_task("", total=1)
     return bar

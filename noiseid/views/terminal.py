@@ -12,9 +12,7 @@ def printable(text: object) -> str:
     >>> print(printable("a\x1b[2J"))
     a\x1b[2J
     """
-    return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: ascii(c[0])[1:-1], str(text)
-    )
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: ascii(c[0])[1:-1], str(text))
 
 
 def say(result: object) -> None:
