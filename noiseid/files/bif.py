@@ -18,9 +18,7 @@ from noiseid.model.model import Model
 MAX_PROBABILITIES = 20_000_000
 
 # Regular expressions, as a general parser takes many seconds over the published networks' numbers.
-_SKIPPED = re.compile(
-    r'("[^"\n]*")|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|(?<=[{;])\s*+property\s(?:"[^"]*"|[^;"])*+;?'
-)
+_SKIPPED = re.compile(r'("[^"\n]*")|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|(?<=[{;])\s*+property\s(?:"[^"]*"|[^;"])*+;?')
 _BLOCK = re.compile(r"(network|variable|probability)\b([^{}]*+)\{((?:[^{}]++|\{[^{}]*+\})*+)\}\s*")
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*(\d{1,9})\s*\]\s*\{([^{}]*)\}[\s;]*")
 _ENTRY = re.compile(r"(table|default|\(.*\))([^()]*)", re.DOTALL)
@@ -103,9 +101,7 @@ def _table(name: str, body: str, given: Mapping[str, list[str]], count: int) -> 
                 default = chances.reshape(count)
             else:
                 words = [key[1:-1].strip().strip('"')] if len(codes) == 1 else _words(key[1:-1])
-                table[tuple(code[word] for code, word in zip(codes, words, strict=True))] = chances.reshape(
-                    count
-                )
+                table[tuple(code[word] for code, word in zip(codes, words, strict=True))] = chances.reshape(count)
         except (ValueError, KeyError):
             raise NoiseIdError(
                 f"In the probabilities of {name}, {entry[:80]!r} should give a level of each parent "

@@ -8,7 +8,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,8 @@ from noiseid.model.kind import Array, Kind, literal
 
 MISSING = ("", "?", "NA", "N/A", "#N/A", "NaN", "NULL", "None", "<NA>", ".")
 """Blanks among numbers, in any letter case. Among labels only the first two are."""
-_WORDS = {"true": 1.0, "false": 0.0} | {word.casefold(): math.nan for word in MISSING}
+_WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "-inf": -math.inf}
+_WORDS |= {word.casefold(): math.nan for word in MISSING}
 _NUMBER = {
     mark: re.compile(
         rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d+)"
@@ -45,7 +45,7 @@ def readings(cell: object) -> dict[str, float]:
     >>> readings("1,5"), readings("1,500"), readings("many")
     ({',': 1.5}, {'.': 1500.0, ',': 1.5}, {})
     """
-    if isinstance(cell, Real | np.bool_):
+    if isinstance(cell, float | np.floating):
         return dict.fromkeys(_NUMBER, float(cell))
     text = fold(cell).replace("\u2212", "-")
     if text in _WORDS:
@@ -86,9 +86,7 @@ class Cells:
         filled = Counter({cell: n for cell, n in counts.items() if n and _WORDS.get(fold(cell), 0) in (0, 1)})
         if not filled:
             return
-        words = sum(
-            n for cell, n in filled.items() if not (_NUMBER_LIKE.fullmatch(fold(cell)) or readings(cell))
-        )
+        words = sum(n for cell, n in filled.items() if not (_NUMBER_LIKE.fullmatch(fold(cell)) or readings(cell)))
         # Without a declared kind, words among as many numbers are slips, to be reported and not to be levels.
         self.labelled = words > (0 if self.kind else filled.total() / 2)
         if self.labelled:

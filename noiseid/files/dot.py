@@ -33,17 +33,13 @@ def read(text: str) -> Model:
         kind, *_, body = _parser().parse(text).children
     except lark.UnexpectedInput as error:
         if isinstance(error, lark.UnexpectedToken) and error.token.type == "$END":
-            raise NoiseIdError(
-                f"It ends at line {error.line}, before the graph's closing }}. Add it."
-            ) from None
+            raise NoiseIdError(f"It ends at line {error.line}, before the graph's closing }}. Add it.") from None
         raise NoiseIdError(
             f"Syntax error at line {error.line}, column {error.column}:\n{error.get_context(text).rstrip()}\n"
             'Write a graph as dag { a -> b } or digraph { a -> b }, with "quotes" around an unusual name.'
         ) from None
     if str(kind).lower() in ("mag", "pag"):
-        raise NoiseIdError(
-            f"A {kind} stands for many causal graphs. Choose one of them, and write it as a dag."
-        )
+        raise NoiseIdError(f"A {kind} stands for many causal graphs. Choose one of them, and write it as a dag.")
     reader = _Reader(dagitty="graph" not in str(kind).lower())
     reader.block(body, {"node": {}, "edge": {}, "graph": {}}, 0)
     return reader.model()

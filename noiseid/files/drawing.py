@@ -46,9 +46,7 @@ class Drawing:
             elif a != b:
                 confounded.add((min(a, b), max(a, b)))
         if undirected:
-            raise NoiseIdError(
-                f"The graph has undirected edges: {listing(undirected)}. Give each a direction."
-            )
+            raise NoiseIdError(f"The graph has undirected edges: {listing(undirected)}. Give each a direction.")
 
         def marked(mark: str) -> tuple[str, ...]:
             return tuple(name[node] for node, found in self.nodes.items() if found and _has(found, mark))

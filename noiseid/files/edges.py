@@ -6,9 +6,10 @@ import csv
 import io
 import math
 import re
+import unicodedata
 
 from noiseid.files.drawing import Drawing
-from noiseid.model.errors import NoiseIdError, warn
+from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.model import Model
 
 _HEADINGS = "from to, source target, cause effect, parent child, src dst, tail head, start end, node1 node2, "
@@ -28,12 +29,13 @@ def read(text: str) -> Model:
     top = [line for line in re.sub(r'"[^"]*"', "x", text[:1_000_000]).splitlines()[:50] if line.strip()]
     # The separator is on most lines. Where a semicolon is too, commas are decimal marks.
     separator = max("\t;,|", key=lambda mark: sum(mark in line for line in top))
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline="")
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        (line for line in lines if not line.startswith(("# ", "```"))),
         delimiter=separator if any(separator in line for line in top) else " ",
         skipinitialspace=True,
     )
-    rows = [row for cells in reader if any(row := [cell.strip() for cell in cells]) and row[0][:2] != "# "]
+    rows = [row for cells in reader if any(row := [cell.strip() for cell in cells])]
     width = max((len(row) - [*map(bool, reversed(row))].index(True) for row in rows), default=0)
     rows = [row[:width] for row in rows]  # Without trailing separators.
     return (_headed(rows) or _matrix(rows) or _pairs(rows)).model()
@@ -51,6 +53,8 @@ def _headed(rows: Rows) -> Drawing | None:
 
 def _pairs(rows: Rows) -> Drawing:
     """An edge list with no header. A third cell may be a weight or an arrow."""
+    if rows and not rows[0][0] and (odd := sorted(set(rows[0]) ^ {row[0] for row in rows})):
+        raise NoiseIdError(f"Only one side of the matrix has {listing(map(repr, odd))}. Name both sides alike.")
     for row in rows:
         if any(row[3:]) or (any(row[2:]) and _number(row[2]) is None and not _ARROWS.keys() & row):
             raise NoiseIdError(
@@ -72,6 +76,11 @@ def _edges(rows: Rows, tail: int, head: int) -> Drawing:
         if len(ends) == 2:
             arrows = [_ARROWS[cell.lower()] for cell in row if cell.lower() in _ARROWS and cell not in ends]
             drawing.edges.append((ends[0], arrows[0] if arrows else "->", ends[1]))
+    spelt: dict[str, str] = {}
+    for node in drawing.nodes:
+        twin = spelt.setdefault(unicodedata.normalize("NFKC", node).casefold(), node)
+        if twin != node and len(node) > 2:  # x and X are often meant to differ.
+            raise NoiseIdError(f"It has both {twin!r} and {node!r}. Spell them alike, or clearly apart.")
     return drawing
 
 
@@ -81,10 +90,8 @@ def _matrix(rows: Rows) -> Drawing | None:
         return None
     header, *body = rows[start:]
     names, sides = header[len(header) - len(body) :], [row[0] for row in body]
-    if len(header) <= len(body) + 1 and body and sorted(names) == sorted(sides) and len(body[0]) > len(body):
-        drawing = _cells(names, sides, [row[1:] for row in body], strict=len(header) > 2)
-        if drawing:
-            return drawing
+    if len(body) >= max(len(header) - 1, 2) and sorted(names) == sorted(sides) and len(body[0]) > len(body):
+        return _cells(names, sides, [row[1:] for row in body], strict=True)
     # With no names down the side, only an empty diagonal tells a matrix from a list of numbered nodes.
     for names, cells in (header, body), ([str(at) for at in range(len(header))], [header, *body]):
         drawing = _cells(names, names, cells, strict=False)
@@ -94,11 +101,7 @@ def _matrix(rows: Rows) -> Drawing | None:
 
 
 def _cells(names: list[str], sides: list[str], cells: Rows, strict: bool) -> Drawing | None:
-    if (
-        len(cells) != len(names)
-        or len(set(names)) < len(names)
-        or any(len(row) != len(names) for row in cells)
-    ):
+    if len(cells) != len(names) or len(set(names)) < len(names) or any(len(row) != len(names) for row in cells):
         return None
     drawing = Drawing({name: {} for name in names})
     for side, row in zip(sides, cells, strict=True):

@@ -31,14 +31,11 @@ def read(text: str) -> Model:
         intercept, variance = slopes.pop("(Intercept)", 0), _number(name, cpd["variance"])
         if slopes.keys() != set(parents):
             raise NoiseIdError(
-                f"{name} has arcs from {listing(parents)}, but coefficients for {listing(slopes)}. "
-                "Make them agree."
+                f"{name} has arcs from {listing(parents)}, but coefficients for {listing(slopes)}. Make them agree."
             )
         if variance < 0:
             raise NoiseIdError(f"The variance of {name} is negative.")
-        noises = (
-            {graph.own_noise(name): Law("Normal", (ex.lift(0), sympy.sqrt(variance)))} if variance else {}
-        )
+        noises = {graph.own_noise(name): Law("Normal", (ex.lift(0), sympy.sqrt(variance)))} if variance else {}
         terms = [slope * ex.symbol(parent) for parent, slope in slopes.items()]
         equations[name] = Equation(sympy.Add(intercept, *terms, *map(ex.symbol, noises)), parents, noises)
     return replace(graph, mechanisms=equations)

@@ -20,9 +20,7 @@ def read(text: str) -> Model:
         for node in graph.iterfind("{*}node"):
             if node.find("{*}graph") is not None:
                 continue  # A box around other nodes.
-            data = {
-                keys.get(item.get("key"), ""): (item.text or "").strip() for item in node.iterfind("{*}data")
-            }
+            data = {keys.get(item.get("key"), ""): (item.text or "").strip() for item in node.iterfind("{*}data")}
             data.setdefault("label", node.findtext(".//{*}NodeLabel", "").strip())  # yEd's
             drawing.nodes[node.attrib["id"]] = {key: value for key, value in data.items() if value}
         for edge in graph.iterfind("{*}edge"):

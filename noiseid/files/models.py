@@ -77,11 +77,11 @@ def _parse(text: str, name: object, extension: str) -> Model:
     start = _COMMENTS.match(text).end()  # type: ignore[union-attr]
     opens = [form for form in FORMATS if form.opening and re.compile(form.opening).match(text, start)]
     named = [form for form in FORMATS if extension in form.extensions.split()]
-    form, *_ = *opens, *named, LANGUAGE if re.search(":=|->|~", text) else TABLE
+    form, *_ = *opens, *named, LANGUAGE if re.search(r':=|~|->(?![,;"])', text) else TABLE
     read = _late(form.reader)
     with reading(name, form.title):
         limit(len(text), MAX_TEXT, "characters")
-        if start == len(text) or "\0" in text[:100]:
+        if start == len(text) or (not opens and "\0" in text[:4]):
             raise NoiseIdError("It is empty." if start == len(text) else "It is not text.")
         model: Model = read(text)
     return model
@@ -100,8 +100,6 @@ def write_model(model: Model, path: PathLike) -> None:
     elif extension in (".dot", ".gv", ".dagitty", ".txt"):
         data = (_late("files.dot:write")(model, dagitty=extension in (".dagitty", ".txt")) + "\n").encode()
     else:
-        raise NoiseIdError(
-            f"Cannot write a model to {path}: end its name in .nid, .scm, .dot, .dagitty or .txt."
-        )
+        raise NoiseIdError(f"Cannot write a model to {path}: end its name in .nid, .scm, .dot, .dagitty or .txt.")
     with atomic(path) as file:
         file.write(data)

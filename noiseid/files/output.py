@@ -91,9 +91,7 @@ def to_json(frames: Frames, file: BinaryIO) -> None:
 def to_parquet(frames: Frames, file: BinaryIO) -> None:
     arrow, parquet = require("pyarrow", "files"), require("pyarrow.parquet", "files")
     tables = (
-        arrow.table(
-            {name: cells.astype("string") if mixed(cells) else cells for name, cells in frame.items()}
-        )
+        arrow.table({name: cells.astype("string") if mixed(cells) else cells for name, cells in frame.items()})
         for frame in map(keyed, frames)
     )
     first = next(tables, arrow.table({}))
@@ -115,17 +113,13 @@ def to_workbook(frames: Frames, file: BinaryIO) -> None:
         sheet, at = book.add_worksheet(), 0
         dates = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
         for frame in frames:
-            for row in chain(
-                [] if at else [frame.columns], frame.astype(object).where(frame.notna(), "").values
-            ):
+            for row in chain([] if at else [frame.columns], frame.astype(object).where(frame.notna(), "").values):
                 if at > EXCEL_ROWS or len(row) > EXCEL_COLUMNS:
                     raise too_much(f"{EXCEL_ROWS:,} rows and {EXCEL_COLUMNS:,} columns")
                 for column, cell in enumerate(row):
                     if isinstance(cell, bool):
                         sheet.write_boolean(at, column, cell)
-                    elif isinstance(cell, int | float) and abs(cell) < (
-                        10**15 if isinstance(cell, int) else math.inf
-                    ):
+                    elif isinstance(cell, int | float) and abs(cell) < (10**15 if isinstance(cell, int) else math.inf):
                         sheet.write_number(at, column, cell)
                     elif isinstance(cell, datetime.date) and cell.year >= 1900:
                         sheet.write_datetime(at, column, cell, dates)

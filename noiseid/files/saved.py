@@ -38,9 +38,7 @@ def write(model: Model) -> bytes:
             return {field.name: getattr(value, field.name) for field in fields(value)}
         if isinstance(value, Mapping | np.generic):
             return dict(value) if isinstance(value, Mapping) else value.item()
-        raise NoiseIdError(
-            f"Cannot save a {type(value).__name__}: a state holds only JSON values and numeric arrays."
-        )
+        raise NoiseIdError(f"Cannot save a {type(value).__name__}: a state holds only JSON values and numeric arrays.")
 
     content = {
         "parents": model.parents,
@@ -63,17 +61,14 @@ def read(data: bytes) -> Model:
         raise NoiseIdError("It does not begin as a saved model does. Copy it again, or save the model again.")
     if int(head[1]) > VERSION:
         raise NoiseIdError(
-            f"It has version {int(head[1])} of the format, and this noiseid reads up to {VERSION}. "
-            "Upgrade noiseid."
+            f"It has version {int(head[1])} of the format, and this noiseid reads up to {VERSION}. Upgrade noiseid."
         )
     body = data[head.end() :]
     if hashlib.sha256(body).hexdigest().encode() != head[2] or int(head[1]) < 1:
         raise NoiseIdError("It was cut short or altered after it was saved. Copy it again, or save it again.")
     text, _, packed = body.partition(b"\n")
     arrays = safetensors.numpy.load(packed)
-    content = json.loads(
-        text, object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found
-    )
+    content = json.loads(text, object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found)
     params = frozenset(content["params"])
     fits = {name: Fit(**fit | {"ranges": _tuples(fit["ranges"])}) for name, fit in content["fits"].items()}
     return Model(
@@ -107,9 +102,7 @@ def _describe(model: Model, name: str) -> State:
     if isinstance(mechanism, Chances):
         return {"chances": mechanism.state()}
     if name not in model.fits:
-        raise NoiseIdError(
-            f"Cannot save the mechanism of {name}: it is no equation, and no backend fitted it."
-        )
+        raise NoiseIdError(f"Cannot save the mechanism of {name}: it is no equation, and no backend fitted it.")
     _backend(model.fits[name])  # Refuse now what could never be loaded.
     return {"state": mechanism.state()}
 

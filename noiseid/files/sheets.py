@@ -29,6 +29,8 @@ Chunks = Iterator[tuple[pd.DataFrame, float]]
 class Sheet(Protocol):
     header: list[str]
     separator: str = ""
+    decimal: str = "."
+    """The mark to assume, or none where the locale of whoever saved the file decides."""
 
     def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         """The wanted columns by position, indexed by row number, each time with the share read so far.
@@ -67,9 +69,7 @@ def find_header(
     The header is the row that names the most variables. Given `names`, the file need not have one.
     """
     keys = set(map(fold, names or variables))
-    places = [
-        (way, at, row) for way, rows in enumerate(layouts) for at, row in enumerate(rows) if filled(row)
-    ]
+    places = [(way, at, row) for way, rows in enumerate(layouts) for at, row in enumerate(rows) if filled(row)]
     if not places:
         raise NoiseIdError("It is empty.")
     way, at, row = max(places, key=lambda place: len(keys.intersection(map(fold, place[2]))))
@@ -116,15 +116,11 @@ def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
 class Text(Sheet):
     """CSV, with any of the usual separators."""
 
-    def __init__(
-        self, path: Path, head: bytes, variables: Collection[str], names: Sequence[str] | None
-    ) -> None:
+    def __init__(self, path: Path, head: bytes, variables: Collection[str], names: Sequence[str] | None) -> None:
         self.path, self.encoding = path, encoding(head)
         lines = list(islice(io.StringIO(head.decode(self.encoding), newline=""), 10 * HEAD_ROWS))
         if "\0" in "".join(lines[:1]):
-            raise NoiseIdError(
-                "It is no CSV, Excel, Parquet or Stata file. Save it as one, and text as UTF-8."
-            )
+            raise NoiseIdError("It is no CSV, Excel, Parquet or Stata file. Save it as one, and text as UTF-8.")
         limit(len(lines[0]) if lines else 0, HEAD_BYTES - 1, "characters in a line")
         separators = [mark for mark in ",;\t|" if any(mark in line for line in lines)] or [","]
         try:
@@ -144,10 +140,9 @@ class Text(Sheet):
                 yield from ((row, reader.line_num) for row in islice(reader, HEAD_ROWS))
 
         tried = [list(split(separator)) for separator in separators]
-        way, self.start, self.header = find_header(
-            [[row for row, _ in rows] for rows in tried], variables, names
-        )
+        way, self.start, self.header = find_header([[row for row, _ in rows] for rows in tried], variables, names)
         self.separator = separators[way]
+        self.decimal = "" if self.separator == ";" else "."
         self.lines = tried[way][self.start - 1][1] if self.start else 0
         self.padded = self.separator == " " or f"{self.separator} " in lines[max(self.lines - 1, 0)]
         # One column more than any row seen, so that an overlong row cannot lose a cell unnoticed.
@@ -156,9 +151,7 @@ class Text(Sheet):
     def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         size = self.path.stat().st_size
         # Unlike `usecols`, which hides overlong rows, keeping one byte of a cell costs nothing.
-        dtypes = dict.fromkeys(range(self.width), "S1") | {
-            at: "category" if at in typed else "O" for at in wanted
-        }
+        dtypes = dict.fromkeys(range(self.width), "S1") | {at: "category" if at in typed else "O" for at in wanted}
         with self.path.open("rb") as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
             for _ in range(self.lines):
                 file.readline()
@@ -204,8 +197,8 @@ class Text(Sheet):
 class Loaded(Sheet):
     """A format that is read whole."""
 
-    def __init__(self, header: list[str], frame: pd.DataFrame) -> None:
-        self.header, self.frame = header, frame
+    def __init__(self, header: list[str], frame: pd.DataFrame, decimal: str = ".") -> None:
+        self.header, self.frame, self.decimal = header, frame, decimal
 
     def chunks(self, rows: int, wanted: Collection[int], typed: Mapping[int, bool], decimal: str) -> Chunks:
         for at in range(0, len(self.frame), rows):
@@ -219,22 +212,20 @@ def workbook(path: Path, variables: Collection[str], names: Sequence[str] | None
         if file.read(2) == b"PK":
             with archive(path) as packed:  # One far-off cell makes calamine lay out all those before it.
                 for member in packed.namelist():
-                    span = re.search(
-                        rb'<dimension ref="\w+:([A-Z]{1,3})(\d+)"', packed.open(member).read(4096)
-                    )
+                    span = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d+)"', packed.open(member).read(4096))
                     if span:
                         columns = sum((letter - 64) * 26**at for at, letter in enumerate(span[1][::-1]))
                         limit(columns * int(span[2]), MAX_CELLS, "cells in a worksheet")
         file.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(file)
-    sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     sheets = [sheet for sheet in sheets if sheet.start]
     way, start, header = find_header([sheet.to_python(nrows=HEAD_ROWS) for sheet in sheets], variables, names)
     rows = [[whole(cell) for cell in row] for row in sheets[way].to_python()[start:]]
     header += [""] * (max(map(filled, rows), default=0) - len(header))
     frame = pd.DataFrame([row[: len(header)] for row in rows], columns=range(len(header)), dtype=object)
     frame.index += sheets[way].start[0] + start + 1
-    return Loaded(header, without_blank_rows(frame.mask(frame.eq(""))).convert_dtypes())
+    return Loaded(header, without_blank_rows(frame.mask(frame.eq(""))).convert_dtypes(), decimal="")
 
 
 class Parquet(Sheet):

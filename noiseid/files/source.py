@@ -29,7 +29,7 @@ def reading(name: object, what: str = "") -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
             raise NoiseIdError(f"Cannot read {name}: {error.strerror}.") from None
-        if not what:
+        if not what or isinstance(error, Warning):
             raise
         reason = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise NoiseIdError(f"Cannot read {name} as {what}: {reason.strip()[:300].rstrip('.')}.") from None
@@ -41,9 +41,7 @@ def existing(path: PathLike) -> Path:
     if os.path.isdir(file):
         raise NoiseIdError(f"{file} is a folder. Name a file in it.")
     if not os.path.exists(file):
-        beside = (
-            os.listdir(file.parent) if os.path.isdir(file.parent) and os.access(file.parent, os.R_OK) else []
-        )
+        beside = os.listdir(file.parent) if os.path.isdir(file.parent) and os.access(file.parent, os.R_OK) else []
         raise NoiseIdError(f"There is no file {file}.{suggestion(file.name, beside)}")
     return file
 

@@ -65,11 +65,12 @@ class Table:
         self.columns = match(self.header, variables)
         """The variables that the file has, each with its position, or several if it is there twice."""
         self._kinds, self._cells = kinds or {}, dict[str, Cells]()
-        texts = [at for places in self.columns.values() for at in places] if self._sheet.separator else []
+        typed = self._sheet.decimal and not self._sheet.separator
+        texts = [] if typed else [at for places in self.columns.values() for at in places]
         top, _ = next(self._raw(20 + 5 * SURVEY_ROWS // len(self.header), texts))
         marks = decimal_marks(top.to_numpy().flat)
         self._decimal = "".join(marks) if len(marks) == 1 else ""
-        self._assumed = self._decimal or ("" if marks or self._sheet.separator == ";" else ".")
+        self._assumed = self._decimal or ("" if marks else self._sheet.decimal)
 
     def read(self, wanted: Collection[str] | None = None) -> pd.DataFrame:
         """The wanted variables in all rows, indexed from 0. No other column is parsed."""
@@ -102,9 +103,7 @@ class Table:
             for cells, values, share in self.chunks(wanted):
                 new = compute(values).set_axis(cells.index)
                 if taken := [name for name in new if name in self.header]:
-                    raise NoiseIdError(
-                        f"{self.name} already has {listing(taken)}. Rename or remove that column."
-                    )
+                    raise NoiseIdError(f"{self.name} already has {listing(taken)}. Rename or remove that column.")
                 if self._sheet.separator and keeps_types(path, form):
                     for name in values:
                         cells.isetitem(self.columns[name][0], values[name])
@@ -118,20 +117,14 @@ class Table:
         handle, name = tempfile.mkstemp(prefix="noiseid-")
         weakref.finalize(self, os.unlink, name)
         with open(handle, "wb") as copy, ExitStack() as stack:
-            shutil.copyfileobj(
-                stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer, copy
-            )
+            shutil.copyfileobj(stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer, copy)
         return Path(name)
 
-    def _raw(
-        self, rows: int | None, wanted: Collection[int], typed: Mapping[int, bool] | None = None
-    ) -> Chunks:
+    def _raw(self, rows: int | None, wanted: Collection[int], typed: Mapping[int, bool] | None = None) -> Chunks:
         rows = rows or max(CHUNK_CELLS // len(self.header), 1_000)
         empty = True
         with reading(self.name, "a table"):
-            for frame, share in self._sheet.chunks(
-                rows, wanted, typed or {}, self._assumed if typed else "."
-            ):
+            for frame, share in self._sheet.chunks(rows, wanted, typed or {}, self._assumed if typed else "."):
                 if len(frame.index):
                     empty = False
                     yield frame, share
@@ -145,11 +138,7 @@ class Table:
             if len(places := self.columns[name]) > 1:
                 twins = listing(f"{at + 1} ({self.header[at]!r})" for at in places)
                 raise NoiseIdError(f"In {self.name}, the columns {twins} all mean {name}. Keep one of them.")
-        new = {
-            n: Cells(n, self._kinds.get(n), self._decimal, self._assumed)
-            for n in names
-            if n not in self._cells
-        }
+        new = {n: Cells(n, self._kinds.get(n), self._decimal, self._assumed) for n in names if n not in self._cells}
         self._cells |= new
         unsure = {self.columns[name][0]: cells for name, cells in new.items() if cells.labelled is None}
         for frame, _ in self._raw(SURVEY_ROWS, list(unsure)) if unsure else ():
@@ -178,9 +167,7 @@ def match(header: Sequence[str], variables: Collection[str]) -> dict[str, list[i
     exact = {heading.strip() for heading in header} | set(header)
     for at, heading in enumerate(header):
         options = spelt[fold(heading)]
-        names = [n for n in options if n in (heading, heading.strip())] or [
-            n for n in options if n not in exact
-        ]
+        names = [n for n in options if n in (heading, heading.strip())] or [n for n in options if n not in exact]
         if len(names) == 1:
             found[names[0]].append(at)
     return dict(found)
