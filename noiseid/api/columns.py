@@ -52,13 +52,13 @@ def _parse(name: str, values: Array, kind: Kind | None, labelled: bool) -> Array
     words = [value for value in distinct if isinstance(value, str)]
     if not words and not (kind and kind.labelled):
         try:
-            return np.append(distinct.astype(float), np.nan)[codes]
+            return np.asarray(np.append(distinct.astype(float), np.nan)[codes])
         except (TypeError, ValueError):
             raise NoiseIdError(
                 f"{name} holds values such as {distinct[0]!r}, which are neither numbers nor labels."
             ) from None
     if set(distinct) <= set(kind.levels if kind else words if labelled else ()):
-        return np.append(distinct, np.nan)[codes]
+        return np.asarray(np.append(distinct, np.nan)[codes])
     cells, texts = (
         Cells(name, kind, ".", "."),
         pd.Series(np.append(distinct.astype(str).astype(object), "")[codes], dtype=object),

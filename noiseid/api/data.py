@@ -63,12 +63,14 @@ class Unit:
     def present(self, values: Array, name: str) -> Any:
         value = values[0].item() if isinstance(values[0], np.generic) else values[0]
         if hasattr(value, "free_symbols"):
-            return ex.export(value)
+            return ex.export(value) if value.free_symbols else ex.lower(value.simplify())
         return value.numerator if getattr(value, "denominator", None) == 1 else value
 
     def column(self, name: str) -> Array:
         value = self.values.get(name, np.nan)
-        return value if np.ndim(value) else np.array([value], object if isinstance(value, str) else float)
+        return (
+            value if isinstance(value, np.ndarray) else np.array([value], object if isinstance(value, str) else float)
+        )
 
     def figures(self, columns: Columns) -> Any:
         return {self.keys.get(name, name): self.present(values, name) for name, values in columns.items()}

@@ -72,7 +72,7 @@ class Effects(Questions):
                 **{n: Action("semi-soft", f"{n} as in world {source}", None, r, source) for n, r in rules.items()},
             }
 
-        worlds = ({}, treated, control, borrowing(treated, 2), borrowing(control, 1))
+        worlds: tuple[World, ...] = ({}, treated, control, borrowing(treated, 2), borrowing(control, 1))
         effects = {"direct": 3, "indirect": 4, "total": 1}
         contrasts = {name: self._number(target, world) - self._number(target, 2) for name, world in effects.items()}
         return self._law(data, Query(worlds, (), {n: quantity(e) for n, e in contrasts.items()}), contrasts, **options)
@@ -116,8 +116,8 @@ class Effects(Questions):
         both, condition = law.mean("both"), law.mean("given")
         if not np.any(condition):
             raise NoiseIdError(
-                f"The evidence rules out what this probability is conditional on: {listing(a.text for a in actions.values())}, "
-                f"with the event {'happening' if seen else 'not happening'}."
+                "The evidence rules out what this probability is conditional on: "
+                f"{listing(a.text for a in actions.values())}, with the event {'happening' if seen else 'not happening'}."
             )
         with np.errstate(invalid="ignore"):
             return both / condition
@@ -213,8 +213,8 @@ class Audit:
     def __repr__(self) -> str:
         outcome = self.distribution.outcome
         size = (abs(outcome.values["change"]) * outcome.weight).sum() / max(len(outcome.starts), 1)
-        return "\n".join([
-            f"The predictor is {'' if self.fair else 'not '}counterfactually fair on these {len(outcome.starts):,} rows: "
-            f"it changes for {self.affected:.1%}, by {size:.4g} on average ({np.mean(self.change):+.4g} with the sign).",
-            *(f"Assumes that {assumption}." for assumption in self.distribution.assumptions),
-        ])  # fmt: skip
+        verdict = (
+            f"The predictor is {'' if self.fair else 'not '}counterfactually fair on these {len(outcome.starts):,} "
+            f"rows: it changes for {self.affected:.1%}, by {size:.4g} on average ({np.mean(self.change):+.4g} net)."
+        )
+        return "\n".join([verdict, *(f"Assumes that {each}." for each in self.distribution.assumptions)])

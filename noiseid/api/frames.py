@@ -128,6 +128,7 @@ def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Array
         frame = frame.select(*(name for name in frame.collect_schema() if name in model.parents)).collect()
     if not isinstance(frame, narwhals.DataFrame):
         raise NoiseIdError(
-            f"Data must be a DataFrame, a path, a mapping from names to arrays or one unit's dict, not {type(data).__name__}."
+            f"Data must be a DataFrame, a path, a mapping from names to arrays or one unit's dict, "
+            f"not {type(data).__name__}."
         )
     return Foreign(model, frame)

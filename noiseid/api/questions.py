@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from noiseid.api.data import Arrays, Names, Unit, lazy, variables, wrap
+from noiseid.inference.certainty import require_certain
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.formulas import derive
 from noiseid.inference.quantities import quantity
-from noiseid.inference.solving import require_certain, solve
+from noiseid.inference.solving import solve
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array
 from noiseid.model.model import Model, reach
@@ -67,7 +68,7 @@ class Questions:
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
             outcome, groups = solve(self.projection, asked, seen, 0, progress=lambda share: show("Answering", share))
-        require_certain(outcome, groups, seen)
+        require_certain(outcome, groups, seen.where)
         first = slice(None) if len(outcome.row) == data.rows else outcome.starts
         return data.answer({name: values[first] for name, values in outcome.values.items()})
 

@@ -29,9 +29,8 @@ def run() -> None:
     find("flows")
     start = time.perf_counter()
     model = ni.fit(graph, table, do=flip, targets=targets)
-    say(
-        f"Fitted {len(model.mechanisms)} of {len(graph.graph)} mechanisms with nflows in {time.perf_counter() - start:.1f} s:"
-    )
+    seconds = time.perf_counter() - start
+    say(f"Fitted {len(model.mechanisms)} of {len(graph.graph)} mechanisms with nflows in {seconds:.1f} s:")
     for name, mechanism in model.mechanisms.items():
         say(f"  {name}: {mechanism}")
 
@@ -40,12 +39,10 @@ def run() -> None:
         other = model.counterfactual(table, do=flip, targets=targets)
     both = table[["sex", "age", *targets]].join(other.add_suffix(" as the other sex"))
     both = both[["sex", "age", *sorted(both.columns[2:])]]
-    say(
-        f"\nThe first five applicants (amount in DM, duration in months):\n{both.head().round(1).to_string(index=False)}"
-    )
-    say(
-        f"\nMeans by recorded sex:\n{both.drop(columns='age').groupby('sex').mean().round(1).reset_index().to_string(index=False)}\n"
-    )
+    means = both.drop(columns="age").groupby("sex").mean().reset_index()
+    for title, rows in ("The first five (amount in DM, duration in months)", both.head()), ("Means by sex", means):
+        say(f"\n{title}:\n{rows.round(1).to_string(index=False)}")
+    say("")
     for warning in caught:
         say(warning.message)
     say("This assumes the graph, and that each applicant keeps their rank among those with the same causes.")

@@ -7,6 +7,7 @@ noise that stays open is enumerated here, which is exact, and drawn by `Sampling
 from __future__ import annotations
 
 from collections import defaultdict
+from numbers import Rational
 from typing import cast
 
 import numpy as np
@@ -85,6 +86,8 @@ class Enumeration:
         table = self.table
         if self.lawless:
             table.densities[:] = 0
+        if self.batch.exact and not all(isinstance(weight, Rational) for weight in table.weight):
+            table.weight = floats(table.weight).astype(object)
         table.normalise()
         outcome = Outcome(self.batch.ids[table.row], table.weight, table.values, np.full(len(table), np.inf))
         for noise in self.lawless:

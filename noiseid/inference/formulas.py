@@ -80,4 +80,4 @@ def _bounded(form: Expr, name: str) -> Expr:
             f"The formula outgrows its limit at {name} ({MAX_SIZE:,} terms, nested {MAX_DEPTH} deep). "
             "Use counterfactual(), which works variable by variable."
         )
-    return form
+    return form.n() if ex.bits(form) > ex.MAX_BITS else form

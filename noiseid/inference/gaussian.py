@@ -100,9 +100,9 @@ class Conditioning:
             self.known[at] = rule.predict(inputs)
             self.batch.note_range(node, inputs, np.arange(len(self.batch)))
             return True
-        if observed and len(unknown) == 1 and unknown[0] in rule.noises.keys() - self.touched:
-            if self._solve(node, cast(Mechanism, rule), unknown[0], inputs):
-                return True
+        alone = observed and len(unknown) == 1 and unknown[0] in rule.noises and unknown[0] not in self.touched
+        if alone and self._solve(node, cast(Mechanism, rule), unknown[0], inputs):
+            return True
         if not isinstance(rule, Equation) or any(sources[name] not in self.forms for name in unknown):
             return False
         if (coefficients := _coefficients(rule.expr, unknown) if unknown else [rule.expr]) is None:

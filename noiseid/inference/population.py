@@ -53,10 +53,8 @@ def noises(model: Model, name: str, column: Callable[[str], Array]) -> Array:
     found = np.full(len(value), np.nan)
     if law and law.finite:
         atoms = measure.support(law)[0]
-        fits = np.array([
-            close(np.broadcast_to(mechanism.predict({**inputs, noise: np.full(len(value), atom, atoms.dtype)}), value.shape), value)
-            for atom in atoms
-        ])  # fmt: skip
+        trials = (mechanism.predict({**inputs, noise: np.full(len(value), atom, atoms.dtype)}) for atom in atoms)
+        fits = np.array([close(trial, value) for trial in trials])
         found = np.where(fits.sum(axis=0) == 1, atoms[fits.argmax(axis=0)], np.nan)
     elif isinstance(result := mechanism.abduct(value, inputs), Pieces):
         lone = (np.bincount(result.rows)[result.rows] == 1) & (result.low == result.high)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 
@@ -19,7 +19,7 @@ from noiseid.symbolic.expressions import Expr
 from noiseid.symbolic.language import check_labels
 from noiseid.symbolic.syntax import Reader, tree
 
-Statement = str | Mapping[Any, Any] | sympy.Basic
+Statement: TypeAlias = str | Mapping[Any, Any] | sympy.Basic
 """A variable, an expression in variables, or a mapping to values that holds when all are taken."""
 
 

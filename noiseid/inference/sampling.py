@@ -96,6 +96,7 @@ class Sampling(Enumeration):
         effective = np.zeros(len(self.batch))
         effective[table.row] = 1 / table.by_row(np.add, table.weight**2)
         table.merge()
+        table.normalise()
         return Outcome(self.batch.ids[table.row], table.weight, table.values, effective[table.row])
 
 

@@ -14,7 +14,7 @@ from noiseid.inference.engine import Enumeration, TooMany
 from noiseid.inference.formulas import derive
 from noiseid.inference.gaussian import condition
 from noiseid.model.errors import NoiseIdError, listing, warn
-from noiseid.model.kind import Array, Kind, blank
+from noiseid.model.kind import Array, blank
 from noiseid.model.model import Model
 from noiseid.model.projection import Projection
 from noiseid.model.query import Query
@@ -121,38 +121,6 @@ def check_mechanisms(groups: list[tuple[Plan, Array]], where: Callable[[int], st
     )
     error.names = names
     raise error
-
-
-def require_certain(outcome: Outcome, groups: list[tuple[Plan, Array]], evidence: Evidence) -> None:
-    """Refuse an outcome with an uncertain value, saying why it is."""
-    for label, values in outcome.values.items():
-        for atom in outcome.doubtful(label)[:1]:
-            row = outcome.row[atom]
-            plan = next(plan for plan, ids in groups if row in ids)
-            hidden = plan.network.hidden
-            open_ = [
-                noise
-                for name in plan.model.ordered(plan.mechanisms)
-                for rule in [plan.model.mechanisms[name]]
-                for noise in rule.noises
-                if noise in plan.noises
-                and (
-                    len(rule.noises) > 1 or noise not in rule.additive
-                    if isinstance(rule, Equation)
-                    else plan.model.kind(name) != Kind()
-                )
-            ]
-            if hidden:
-                why = f"{listing(hidden, 5)} {'are' if hidden[1:] else 'is'} unobserved"
-            elif plan.prior:
-                why = f"the evidence says nothing about {listing(sorted(plan.prior), 5)}"
-            else:
-                why = f"more than one value of {listing(dict.fromkeys(open_ or sorted(plan.noises)), 5, 'or')} fits the evidence"
-            listed = np.isinf(outcome.draws[atom]) and label not in outcome.variances and values.ndim == 1
-            options = f" (it may be {values[atom - 1]} or {values[atom]})" if listed else ""
-            raise NoiseIdError(
-                f"{label} is uncertain{evidence.where(row)}{options}: {why}. Use distribution() to get its law."
-            )
 
 
 def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Array]]) -> Batch:

@@ -70,4 +70,4 @@ def literal(value: object) -> str:
 
 def blank(values: Array) -> Array:
     """Which rows are unobserved."""
-    return np.asarray(values != values).any(axis=tuple(range(1, values.ndim)))
+    return np.asarray(np.any(values != values, axis=tuple(range(1, values.ndim))))

@@ -104,7 +104,7 @@ def _between(model: Model, actions: World, targets: Set[str]) -> set[str]:
         return _step(frontier, model.children.__getitem__)
 
     def sweep(start: Set[str], step: Callable[[Set[str]], Iterable[str]], inside: Set[str]) -> set[str]:
-        seen, frontier = set(), start & inside
+        seen, frontier = set[str](), start & inside
         while frontier:
             seen |= frontier
             frontier = (set(step(frontier)) & inside) - seen

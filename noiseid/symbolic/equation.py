@@ -17,12 +17,13 @@ from noiseid.model.law import Law
 from noiseid.model.mechanism import Mechanism, Pieces, State
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
-from noiseid.symbolic.cells import divide, level
+from noiseid.symbolic.cells import divide, interior, level
 from noiseid.symbolic.evaluation import close, evaluate, floats, symbolic
 from noiseid.symbolic.expressions import Expr
-from noiseid.symbolic.inversion import VALUE, crossings, kinks, roots
+from noiseid.symbolic.inversion import VALUE, crossings, forks, kinks, roots, slope, stairs
 from noiseid.symbolic.measure import declared, log_density, log_weights, support
 
+MAX_STEPS = 500
 _POWERS = 10.0 ** np.r_[-12:16, 30, 60]
 _WIDE = np.r_[-_POWERS[::-1], 0, _POWERS]
 _FINE = np.linspace(-12, 12, 241)
@@ -69,8 +70,23 @@ class Equation(Mechanism):
         return self.evaluate(self.expr, inputs)
 
     def cuts(self, inputs: Columns) -> Array | None:
-        formulas = kinks(self.expr, self._absent(inputs))
-        return None if formulas is None else self._table(formulas, inputs)
+        noise = self._absent(inputs)
+        if (formulas := forks(self.expr, noise)) is None:
+            return None
+        tables, law = [self._table(formulas, inputs)], self.noises[noise]
+        for inner in stairs(self.expr, noise):
+            root = roots(inner, noise)
+            if law is None or root is None or len(root) != 1 or kinks(inner, noise) != ():
+                return None
+            # Each whole number that `inner` passes, over all the range that floats can give the noise.
+            ends = law.call("ppf", np.array(1e-300)), law.call("isf", np.array(1e-300))
+            low, high = np.sort([floats(self.evaluate(inner, {**inputs, noise: np.array([end])})) for end in ends], 0)
+            if not (high - low).max() < MAX_STEPS:
+                return None
+            for above in range(int((high - low).max()) + 2):
+                whole = (np.floor(low) + above).astype(int).astype(object if self.exact else float)
+                tables.append(self._table(root, {**inputs, VALUE: whole}))
+        return np.hstack(tables)
 
     def abduct(self, value: Array, inputs: Columns) -> Array | Pieces:
         noise, known = self._absent(inputs), {**inputs, VALUE: value}
@@ -105,18 +121,7 @@ class Equation(Mechanism):
         lone[lone] = close(at(rows[lone], high[lone]), value[rows[lone]], sum(sizes, np.array(1e-3)))
         rows, low, high = (x[whole | lone] for x in (rows, np.where(whole, low, high), high))
 
-        def slope() -> Array:
-            step = 1e-6 * np.maximum(abs(floats(low)), 1e-3)
-            where = np.where(np.isfinite(step), floats(low), 0)
-            ahead, here, behind = (
-                floats(at(rows, where + side * np.nan_to_num(step, posinf=1))) for side in (1, 0, -1)
-            )
-            sides = abs(np.array([ahead - here, here - behind])) / step
-            # Across a jump or a domain's edge, only one side holds the slope.
-            smooth = abs(sides[0] - sides[1]) < 1e-2 * sides[0]
-            return np.where(smooth, sides.mean(axis=0), np.fmin(*sides))
-
-        return Pieces(rows, low, high, slope)
+        return Pieces(rows, low, high, lambda: abs(floats(at(rows, interior(low, high), slope(self.expr, noise)))))
 
     def _search(self, noise: str, value: Array, inputs: Columns) -> Array:
         """Bracket the roots on a grid that holds the turning points, and bisect."""
@@ -127,16 +132,17 @@ class Equation(Mechanism):
                 evaluate(expr, {name: column[rows] for name, column in plain.items()} | {noise: noises}) - offset[rows]
             )
 
-        smooth = not self.expr.has(sympy.floor, sympy.Mod, ex.quantile)
-        slope, law = self.expr.diff(ex.symbol(noise)) if smooth else sympy.S.Zero, self.noises[noise]
-        if slope.is_positive or slope.is_negative:
+        gain, law = slope(self.expr, noise), self.noises[noise]
+        if (gain.is_positive or gain.is_negative) and kinks(self.expr, noise) == ():
             grid = np.tile(_WIDE[::4], (len(value), 1))
         else:
             likely = law.quantile(_RANKS) if law else _FINE
-            grid = np.tile(np.unique(np.r_[_WIDE, likely[np.isfinite(likely)]]), (len(value), 1))
-            grid = np.sort(np.c_[grid, crossings(curve(slope, np.zeros(len(value))), grid)])
+            # Far out, a staircase is nothing but rounding.
+            wide = _WIDE[abs(_WIDE) < 1e9] if stairs(self.expr, noise) else _WIDE
+            grid = np.tile(np.unique(np.r_[wide, likely[np.isfinite(likely)]]), (len(value), 1))
+            grid = np.sort(np.c_[grid, crossings(curve(gain, np.zeros(len(value))), grid)])
         points = crossings(curve(self.expr, floats(value)), grid)
-        return np.frompyfunc(_rational, 1, 1)(points) if self.exact else points
+        return np.asarray(np.frompyfunc(_rational, 1, 1)(points)) if self.exact else points
 
     def _table(self, formulas: tuple[Expr, ...], inputs: Columns) -> Array:
         rows = max(map(len, inputs.values()), default=1)
@@ -168,15 +174,11 @@ class Equation(Mechanism):
             raise NoiseIdError(f"{self} has several continuous noises, so its density has no closed form.")
         found = self.abduct(value, inputs)
         if not isinstance(found, Pieces):
-            return log_density(law, found) - np.log(self.gain(noise))
+            return np.asarray(log_density(law, found) - np.log(floats(abs(self.evaluate(slope(self.expr, noise), {})))))
         logs, point = log_weights(law, found)
         totals = np.full((2, len(value)), -np.inf)
         np.logaddexp.at(totals, (point.astype(int), found.rows), logs)
-        return np.where(np.isfinite(totals[0]), *totals)
-
-    def gain(self, noise: str) -> float:
-        """The size of an additive noise's coefficient."""
-        return abs(float(self.expr.coeff(ex.symbol(noise))))
+        return np.where(np.isfinite(totals[0]), totals[0], totals[1])
 
     def state(self) -> State:
         return {"equation": str(self)}

@@ -30,6 +30,10 @@ def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
     return np.where(condition != condition, np.nan, np.where(condition != 0, *branches))
 
 
+def _of_law(method: str, x: Any, family: str, *args: Any) -> Any:
+    return scipy_method(family, args, method)(x)
+
+
 NUMPY: dict[Any, Callable[..., Any]] = {
     sympy.Add: lambda *args: reduce(operator.add, args),
     sympy.Mul: lambda *args: reduce(operator.mul, args),
@@ -47,8 +51,8 @@ NUMPY: dict[Any, Callable[..., Any]] = {
     ex.sigmoid: lambda x: np.exp(-np.logaddexp(0, -x)),
     ex.softplus: lambda x: np.logaddexp(0, x),
     ex.softplus_inverse: lambda x: x + np.log(-np.expm1(-x)),
-    ex.quantile: lambda x, family, *args: scipy_method(family, args, "ppf")(x),
-    ex.rank: lambda x, family, *args: scipy_method(family, args, "cdf")(x),
+    ex.step: np.floor,
+    **{function: partial(_of_law, method) for function, method in ex.LAW_FUNCTIONS.items()},
 }
 
 
@@ -98,11 +102,11 @@ def _each(function: Any, *columns: Any) -> Array:
 @lru_cache(maxsize=2**12, typed=True)
 def _exactly(function: Any, *args: Any) -> Any:
     numeric = not any(isinstance(arg, sympy.Basic) and arg.free_symbols for arg in args)
-    if numeric and (function in (ex.quantile, ex.rank) or any(isinstance(arg, float) for arg in args)):
+    if numeric and (function in ex.LAW_FUNCTIONS or any(isinstance(arg, float) for arg in args)):
         floats = (arg if isinstance(arg, str) else np.float64(approximate(arg)) for arg in args)
         if function is not ex.If:
             return np.asarray(NUMPY[function](*floats)).item()
-    if function not in (ex.If, ex.Equal, ex.quantile, ex.rank) and any(isinstance(arg, str) for arg in args):
+    if function not in (ex.If, ex.Equal, *ex.LAW_FUNCTIONS) and any(isinstance(arg, str) for arg in args):
         raise TypeError
     return ex.lower(ex.build(function, *map(ex.lift, args)))
 

@@ -19,7 +19,7 @@ MAX_EXPONENT = 10_000
 MAX_BITS = 12_000
 
 
-class Label(sympy.Symbol):
+class Label(sympy.Symbol):  # type: ignore[misc]
     """A quoted level."""
 
 
@@ -36,7 +36,7 @@ def names(expr: Expr) -> set[str]:
     return {atom.name for atom in expr.free_symbols if not isinstance(atom, Label)}
 
 
-class Operator(sympy.Function):
+class Operator(sympy.Function):  # type: ignore[misc]
     """A real function of the language that sympy lacks."""
 
     is_real = True
@@ -119,9 +119,27 @@ class softplus_inverse(Smooth):
 class quantile(Operator):
     """quantile(rank, family, *arguments), for the laws that have no formula for it."""
 
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 / density(self, *self.args[1:])
+
 
 class rank(Operator):
     """rank(value, family, *arguments) undoes `quantile`."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return density(*self.args)
+
+
+class density(Operator):
+    """density(value, family, *arguments)."""
+
+
+class step(Operator):
+    """The floor, with its derivative taken as 0."""
+
+
+LAW_FUNCTIONS = {quantile: "ppf", rank: "cdf", density: "pdf"}
+"""Each with scipy's name for it."""
 
 
 def negate(a: Expr) -> Expr:
@@ -134,17 +152,11 @@ def truth(a: Expr) -> Expr:
 
 def build(function: Any, *args: Expr) -> Expr:
     """Apply a function. Refuses a power that would take long to work out; gives NaN where undefined."""
-    if function is sympy.exp or function is sympy.Pow:
-        power = args[-1]
-        height = abs(power.n(3)) if power.is_number else max(map(abs, power.atoms(sympy.Rational)), default=0)
-        digits = _bits(args[0]) if function is sympy.Pow and power.is_number else 0
-        tame = function is sympy.exp and not power.is_number and not power.has(sympy.log)
-        if not tame and height.__class__ is not sympy.core.numbers.NaN:
-            if height > MAX_EXPONENT or height * (digits - 1) > MAX_BITS:
-                raise NoiseIdError(
-                    f"A power is too large to work out exactly: exponents stop at {MAX_EXPONENT:,}, "
-                    f"and results at {MAX_BITS:,} bits."
-                )
+    if function in (sympy.exp, sympy.Pow) and _towering(*args):
+        raise NoiseIdError(
+            f"A power is too large to work out exactly: exponents stop at {MAX_EXPONENT:,}, "
+            f"and results at {MAX_BITS:,} bits."
+        )
     if sympy.nan in args[: 1 if function is If else None]:
         return sympy.nan
     try:
@@ -152,6 +164,14 @@ def build(function: Any, *args: Expr) -> Expr:
     except (ZeroDivisionError, TypeError, ValueError):
         return sympy.nan
     return sympy.nan if result.is_number and result.is_real is False else result
+
+
+def _towering(*args: Expr) -> bool:
+    *base, power = args
+    if not power.is_number:  # only exp(n*log(2)) is worked out, as 2**n
+        return bool(power.has(sympy.log)) and any(abs(r) > MAX_EXPONENT for r in power.atoms(sympy.Rational))
+    height = abs(power.n(3))
+    return bool(height.is_finite and (height > MAX_EXPONENT or any(height * (bits(b) - 1) > MAX_BITS for b in base)))
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
@@ -166,7 +186,8 @@ def exceeds(expr: Expr, size: int) -> bool:
     return next(islice(sympy.preorder_traversal(expr), size, None), None) is not None
 
 
-def _bits(expr: Expr) -> int:
+def bits(expr: Expr) -> int:
+    """The length of the longest exact number in an expression."""
     return max((max(abs(r.p), r.q).bit_length() for r in expr.atoms(sympy.Rational)), default=0)
 
 
@@ -185,7 +206,7 @@ def lower(expr: Expr) -> Any:
         return expr.name
     if expr is sympy.nan:
         return math.nan
-    if expr.is_Rational and _bits(expr) <= MAX_BITS:
+    if expr.is_Rational and bits(expr) <= MAX_BITS:
         return expr.p if expr.q == 1 else Fraction(expr.p, expr.q)
     if expr.is_number and (expr.is_Number or expr.has(sympy.Float) or exceeds(expr, 30)):
         return float(expr)

@@ -51,10 +51,14 @@ def roots(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
 
 @lru_cache(maxsize=2**14)
 def kinks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
-    """Formulas for the noises at which a branch changes; None if there is no closed form."""
-    unknown, found = ex.symbol(noise), []
-    if any(step.has(unknown) for step in expr.atoms(sympy.floor, sympy.Mod)):
-        return None
+    """Formulas for the noises at which a branch changes; None if there is no closed form, or no end to them."""
+    return None if stairs(expr, noise) else forks(expr, noise)
+
+
+@lru_cache(maxsize=2**14)
+def forks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
+    """The kinks, but for those of `stairs`."""
+    found = []
     for fork in sorted(expr.atoms(*_FORKS), key=sympy.default_sort_key):
         sides = (fork.args[0], 0) if isinstance(fork, ex.If | sympy.Abs) else fork.args
         for a, b in combinations(sides, 2):
@@ -62,6 +66,23 @@ def kinks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
                 return None
             found += [ex.substitute(tie, {VALUE: sympy.S.Zero}) for tie in ties]
     return tuple(dict.fromkeys(found))
+
+
+def stairs(expr: Expr, noise: str) -> list[Expr]:
+    """The functions of the noise that are rounded down, so that the expression jumps where one is whole."""
+    return [floor.args[0] for floor in _floors(expr).atoms(ex.step) if floor.has(ex.symbol(noise))]
+
+
+@lru_cache(maxsize=2**10)
+def slope(expr: Expr, noise: str) -> Expr:
+    """The derivative, away from jumps."""
+    return _floors(expr).diff(ex.symbol(noise))
+
+
+def _floors(expr: Expr) -> Expr:
+    if not expr.has(sympy.Mod, sympy.floor):
+        return expr
+    return expr.replace(sympy.Mod, lambda a, b: a - b * ex.step(a / b)).replace(sympy.floor, ex.step)
 
 
 def _outcomes(fork: Expr) -> tuple[Expr, ...]:
@@ -80,10 +101,10 @@ def _undo(expr: Expr, unknown: Expr, value: Expr) -> list[Expr] | None:
     if not inner:
         return []
     if len(inner) > 1:
-        slope = expr.diff(unknown)
-        if expr.has(sympy.floor, sympy.Mod) or slope.has(unknown):
+        gain = slope(expr, unknown.name)
+        if stairs(expr, unknown.name) or gain.has(unknown):
             return None
-        return [(value - ex.substitute(expr, {unknown.name: sympy.S.Zero})) / slope]
+        return [(value - ex.substitute(expr, {unknown.name: sympy.S.Zero})) / gain]
     rest = [arg for arg in expr.args if not arg.has(unknown)]
     if expr.is_Add:
         values = [value - sympy.Add(*rest)]
@@ -107,7 +128,7 @@ def crossings(function: Callable[[Array, Array], Array], grid: Array) -> Array:
     """Where `function(rows, noise)` changes sign along each row of a sorted grid, padded with NaN."""
 
     def sign(rows: Array, noise: Array) -> Array:
-        return np.nan_to_num(np.sign(function(rows, noise)), nan=2) + np.zeros(noise.shape)
+        return np.broadcast_to(np.nan_to_num(np.sign(function(rows, noise)), nan=2), noise.shape)
 
     signs = sign(np.arange(len(grid))[:, None], grid)
     rows, cells = np.nonzero((signs[:, :-1] != signs[:, 1:]) & ~np.isnan(grid[:, 1:]))

@@ -56,12 +56,13 @@ def parse(text: str) -> Model:
         )
     equations = _equations(text, lines["equation"], parents, laws, params)
     pairs = (sorted(pair) for line in lines["confounded"] for pair in pairwise(map(unquote, line.children)))
+    kinds: dict[str, Kind] = {}
     model = Model(
         {name: equations[name].parents if name in equations else tuple(parents[name]) for name in parents},
         equations,
         latent=frozenset(name for line in lines["latent"] for name in _among(parents, line)),
         confounded=frozenset((str(a), str(b)) for a, b in pairs if a != b),
-        kinds=(kinds := {}),
+        kinds=kinds,
         params=params,
     )
     for name in model.depth:
@@ -199,9 +200,9 @@ def check_labels(expr: ex.Expr, kinds: Mapping[str, Kind]) -> None:
         for name, level in test.args, test.args[::-1]:
             if type(name) is sympy.Symbol and name.name in kinds and not ex.names(level):
                 kind, value = kinds[name.name], ex.lower(level)
-                if (kind.labelled or isinstance(value, str)) and value not in kind.levels:
-                    if kind.levels or not kind.discrete:
-                        raise unknown_level(name.name, value, kind)
+                known = kind.labelled or (isinstance(value, str) and (kind.levels or not kind.discrete))
+                if known and value not in kind.levels:
+                    raise unknown_level(name.name, value, kind)
 
 
 def unknown_level(name: str, value: object, kind: Kind) -> NoiseIdError:

@@ -52,7 +52,8 @@ def within(law: Law | None, noise: Array) -> Array:
 
 
 def log_density(law: Law, noise: Array) -> Array:
-    at = np.clip(floats(noise), *map(approximate, bounds(law)))
+    low, high = map(approximate, bounds(law))
+    at = np.clip(floats(noise), low, high)
     return np.where(within(law, noise), np.minimum(law.call("logpdf", at), 700), -np.inf)
 
 

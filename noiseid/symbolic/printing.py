@@ -33,7 +33,7 @@ def unquote(text: str) -> str:
     return re.sub(r"\\([\\`\"'n])", lambda match: "\n" if match[1] == "n" else match[1], text[1:-1])
 
 
-class _Printer(StrPrinter):
+class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Symbol(self, expr: Expr) -> str:
         return quote(expr.name)
 
