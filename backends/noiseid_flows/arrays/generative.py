@@ -1,0 +1,45 @@
+"""What the flow and the VAE have in common, as the mechanism sees them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from noiseid_flows.arrays.layout import Layout
+from noiseid_flows.arrays.networks import Levels
+from noiseid_flows.arrays.parents import Parents, Reader
+from noiseid_flows.arrays.training import Network
+
+
+class Generative(Network):
+    """A value is `decode(code) + blur * residual`, where the code and the residual are standard normal."""
+
+    title: str
+    certain: bool
+    """Whether a value has one code."""
+    code_size: int
+
+    def __init__(self, layout: Layout, parents: Parents) -> None:
+        super().__init__([layout.grid, *parents.grids])
+        self.layout, self.levels = layout, Levels(layout.grid)
+        self.reader = Reader(parents, self.levels)
+
+    def blur(self) -> Tensor:
+        raise NotImplementedError
+
+    def encode(self, grid: Tensor, inputs: Sequence[Tensor], draw: Tensor) -> Tensor:
+        """A code from the posterior, for a standard normal `draw`."""
+        raise NotImplementedError
+
+    def decode(self, code: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def log_prob(self, grid: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+def log_normal(values: Tensor) -> Tensor:
+    """Each row's standard normal log-density."""
+    return -(values.square() + math.log(2 * math.pi)).flatten(1).sum(dim=1) / 2

@@ -1,0 +1,93 @@
+"""How parents of any kind and shape reach a network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from noiseid.fitting.encoding import MAIN, Design, Levels, Number, Parent, encode
+from noiseid.model.kind import Array, Columns
+from noiseid.model.mechanism import State, Training
+from noiseid_flows.arrays import networks
+from noiseid_flows.arrays.networks import CONTEXT, Context, Conv, Encoder, pixel
+from noiseid_flows.arrays.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Parents:
+    scalars: tuple[Parent, ...]
+    shaped: Mapping[str, Scaling]
+
+    @classmethod
+    def of(cls, training: Training) -> Parents:
+        scalars = {name: values for name, values in training.parents.items() if values.ndim == 1}
+        shaped = {name: Scaling.of(values) for name, values in training.parents.items() if values.ndim > 1}
+        return cls(encode(scalars, training.kinds), shaped)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(sorted([*self.shaped, *(parent.name for parent in self.scalars)]))
+
+    @property
+    def grids(self) -> list[tuple[int, ...]]:
+        """Of the parents that are images."""
+        return [scaling.layout.grid for scaling in self.shaped.values() if scaling.layout.image]
+
+    @property
+    def width(self) -> int:
+        vectors = sum(scaling.layout.size for scaling in self.shaped.values() if not scaling.layout.image)
+        return 1 + sum(parent.width for parent in self.scalars) + vectors
+
+    def flat(self, columns: Columns, rows: int) -> Array:
+        """A constant, the scalars and the vectors, side by side."""
+        vectors = [grids[..., 0, 0] for grids in self._shrunk(columns, image=False)]
+        return np.hstack([Design.of(self.scalars, columns, rows)[MAIN].T, *vectors])
+
+    def read(self, columns: Columns, rows: int) -> list[Array]:
+        """What a `Reader` takes: the flat features, then each image."""
+        return [self.flat(columns, rows), *self._shrunk(columns, image=True)]
+
+    def _shrunk(self, columns: Columns, image: bool) -> list[Array]:
+        return [each.shrink(columns[name]) for name, each in self.shaped.items() if each.layout.image == image]
+
+    def state(self) -> State:
+        shaped = [[name, scaling.state()] for name, scaling in self.shaped.items()]
+        return {"scalars": [asdict(parent) for parent in self.scalars], "arrays": shaped}
+
+    @classmethod
+    def load(cls, state: State) -> Parents:
+        scalars = tuple(Levels(**each) if "levels" in each else Number(**each) for each in state["scalars"])
+        return cls(scalars, {name: Scaling.load(each) for name, each in state["arrays"]})
+
+
+def take(columns: Columns, rows: Array | slice) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+class Reader(nn.Module):
+    """From the parents to a context. An image with the variable's own sides also passes on its maps."""
+
+    def __init__(self, parents: Parents, own: networks.Levels | None = None) -> None:
+        super().__init__()
+        levels = [networks.Levels(grid) for grid in parents.grids]
+        self.aligned = [bool(own and (own.height, own.width) == (each.height, each.width)) for each in levels]
+        for each, aligned in zip(levels, self.aligned, strict=True):
+            if own and aligned:
+                each.widths, each.finest, each.coarsest = own.widths, own.finest, own.coarsest
+        self.flat, self.mix = Conv(parents.width, CONTEXT), Conv(CONTEXT, CONTEXT)
+        self.encoders = nn.ModuleList(Encoder(each, CONTEXT) for each in levels)
+
+    def forward(self, inputs: Sequence[Tensor]) -> Context:
+        flat = vector = self.flat(pixel(inputs[0]))
+        aligned = []
+        for encoder, image, shares in zip(self.encoders, inputs[1:], self.aligned, strict=True):
+            seen = encoder(image, Context(F.silu(flat)))
+            vector = vector + seen.vector
+            aligned += [seen.maps] if shares else []
+        maps = [torch.stack(level).sum(dim=0) for level in zip(*aligned, strict=True)]
+        return Context(vector + self.mix(F.silu(vector)), maps)
