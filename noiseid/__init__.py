@@ -9,7 +9,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from noiseid.api.checks import check
     from noiseid.api.fitting import fit
+    from noiseid.api.intervals import intervals, outside
+    from noiseid.api.pictures import plot_distributions, plot_response, report
     from noiseid.api.plans import Plan, plan
     from noiseid.api.scm import SCM, read
     from noiseid.inference.distribution import Distribution
@@ -27,14 +30,23 @@ __all__ = [
     "Plan",
     "SemiSoft",
     "Soft",
+    "check",
     "fit",
+    "intervals",
+    "outside",
     "plan",
+    "plot_distributions",
+    "plot_response",
     "read",
+    "report",
 ]
 
 # Each module is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
+    "api.checks": ("check",),
     "api.fitting": ("fit",),
+    "api.intervals": ("intervals", "outside"),
+    "api.pictures": ("plot_distributions", "plot_response", "report"),
     "api.plans": ("Plan", "plan"),
     "api.scm": ("SCM", "read"),
     "inference.distribution": ("Distribution",),

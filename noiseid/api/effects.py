@@ -117,7 +117,7 @@ class Effects(Questions):
         if not np.any(condition):
             raise NoiseIdError(
                 "The evidence rules out what this probability is conditional on: "
-                f"{listing(a.text for a in actions.values())}, with the event {'happening' if seen else 'not happening'}."
+                f"{listing(a.text for a in actions.values())}, {'with' if seen else 'without'} the event."
             )
         with np.errstate(invalid="ignore"):
             return both / condition

@@ -130,6 +130,11 @@ class SCM(Effects):
     def __repr__(self) -> str:
         return language.write(self.model)
 
+    def _repr_latex_(self) -> str | None:
+        from noiseid.views.latex import MOST_LINES, latex
+
+        return f"$${latex(self.model)}$$" if len(self.model.parents) <= MOST_LINES else None
+
 
 def read(path: str | os.PathLike[str]) -> SCM:
     """The SCM in any supported file, or in a graph's text. A graph is an SCM with no mechanisms."""

@@ -16,6 +16,10 @@ from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import close, floats
 
 
+class Impossible(NoiseIdError):
+    """Evidence that the model rules out."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows with the same variables observed, and the network that serves them."""
@@ -49,7 +53,7 @@ class Batch:
 
     def impossible(self, name: str, row: int, because: str = "") -> NoiseIdError:
         value = self.given[name][row]
-        return NoiseIdError(
+        return Impossible(
             f"The evidence{self.where(self.ids[row])} is impossible: the model cannot give {name} = "
             f"{f'{value:.12g}' if isinstance(value, float) else value} with the other values{because}. "
             "Check the value, and the variable's equation."

@@ -35,7 +35,11 @@ class Model:
     depth: Mapping[str, int] = field(init=False, repr=False)
     """The longest path into each variable. Its keys are in causal order."""
 
+    prefixed: frozenset[str] = field(init=False, repr=False)
+    """The variables whose names look like a noise's."""
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "prefixed", frozenset(name for name in self.parents if name.startswith("e_")))
         children: dict[str, list[str]] = {name: [] for name in self.parents}
         for name, parents in self.parents.items():
             for parent in parents:
@@ -79,7 +83,7 @@ class Model:
     def own_noise(self, name: str) -> str:
         """The name for the noise of a variable with no equation."""
         noise = f"e_{name}"
-        while noise in self.parents:
+        while noise in self.prefixed:
             noise += "_"
         return noise
 

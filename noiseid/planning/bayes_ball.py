@@ -6,9 +6,10 @@ therefore has two legs: up the copies from the targets, then around the factual 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, compress, filterfalse
 
 from noiseid.model.model import Model, reach
 from noiseid.model.query import Query, World
@@ -54,6 +55,10 @@ class Marks:
     """The factual variables whose mechanism is needed."""
     columns: Set[str]
 
+    @cached_property
+    def hidden(self) -> Set[str]:
+        return self.top - self.columns
+
 
 def copies(model: Model, query: Query) -> Copies:
     wanted: list[set[str]] = [set() for _ in query.worlds]
@@ -80,7 +85,7 @@ def copies(model: Model, query: Query) -> Copies:
             if name in action.rule.parents:
                 # With no changed parent, the old mechanism gives the factual value: the shift is semi-soft.
                 (wanted[0] if between.isdisjoint(model.parents[name]) else rerun).add(name)
-        above.update(_step(rerun, model.parents.__getitem__))
+        above.update(filterfalse(between.__contains__, _step(rerun, model.parents)))
         wanted[0] |= above - between
         original |= rerun
     return Copies(tuple(changed), original, wanted[0], noises)
@@ -96,32 +101,43 @@ def _between(model: Model, actions: World, targets: Set[str]) -> set[str]:
     depth, floor = model.depth, min(map(model.depth.__getitem__, actions))
     ceiling = max(map(depth.__getitem__, chain(targets, *rewired.values())))
 
-    def up(frontier: Set[str]) -> Iterable[str]:
-        kept = _step(frontier - rewired.keys(), model.parents.__getitem__)
-        return chain(kept, *(rewired[name] for name in frontier & rewired.keys()))
+    def up(name: str) -> Iterable[str]:
+        return rewired[name] if name in rewired else model.parents[name]
 
-    def down(frontier: Set[str]) -> Iterable[str]:
-        return _step(frontier, model.children.__getitem__)
-
-    def sweep(start: Set[str], step: Callable[[Set[str]], Iterable[str]], inside: Set[str]) -> set[str]:
-        seen, frontier = set[str](), start & inside
-        while frontier:
-            seen |= frontier
-            frontier = (set(step(frontier)) & inside) - seen
-        return seen
-
-    # Search from both ends, the smaller side first, until one is exhausted: it then confines the other.
+    # Search from both ends until one search is exhausted: what it found then confines the other. The
+    # search down gets an eighth of the steps, so that it costs little when both are long.
     above, below = set(targets), set(actions)
-    rising, falling = set(above), set(below)
-    while rising and falling:
-        if len(above) <= len(below):
-            rising = {name for name in set(up(rising)) - above if depth[name] >= floor}
-            above |= rising
-        else:
-            falling = {name for name in set(down(falling)) - below if depth[name] <= ceiling}
-            below |= falling
+    falling = _search(below, model.children.__getitem__, depth, 0, ceiling)
+    for steps, _ in enumerate(_search(above, up, depth, floor, ceiling)):
+        if steps % 8 == 7 and not next(falling, False):
+            return _within(below, targets, up)
     # A path within `above` may enter an intervened variable, but that one is a start anyway.
-    return sweep(targets, up, below) if rising else sweep(set(actions), down, above)
+    return _within(above, actions.keys(), model.children.__getitem__)
+
+
+def _search(
+    seen: set[str], step: Callable[[str], Iterable[str]], depth: Mapping[str, int], low: int, high: int
+) -> Iterator[bool]:
+    """Grow `seen` by what steps lead to within these depths, pausing after each variable."""
+    queue = list(seen)
+    for name in queue:
+        for other in step(name):
+            if other not in seen and low <= depth[other] <= high:
+                seen.add(other)
+                queue.append(other)
+        yield True
+
+
+def _within(left: set[str], start: Set[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+    """What steps lead to without leaving a set, which is used up."""
+    queue = list(left.intersection(start))
+    left.difference_update(queue)
+    for name in queue:
+        for other in step(name):
+            if other in left:
+                left.remove(other)
+                queue.append(other)
+    return set(queue)
 
 
 def marks(model: Model, observed: Observed, read: Set[str], rerun: Set[str], noises: Collection[str] = ()) -> Marks:
@@ -130,7 +146,7 @@ def marks(model: Model, observed: Observed, read: Set[str], rerun: Set[str], noi
     bottom: set[str] = set()
     columns: set[str] = set()
     from_child = read
-    from_parent = rerun | set(_step(noises, lambda noise: users(model, noise)))
+    from_parent = rerun | {user for noise in noises for user in users(model, noise)}
     sharing = {name for names in model.shared.values() for name in names}
 
     def siblings(names: Set[str]) -> Iterable[str]:
@@ -145,8 +161,8 @@ def marks(model: Model, observed: Observed, read: Set[str], rerun: Set[str], noi
         falling = ((from_child - seen_above) | (from_parent - seen_below)) - bottom
         top |= rising
         bottom |= falling
-        from_child = set(_step(rising, model.parents.__getitem__)) - columns
-        from_parent = {*_step(falling, model.children.__getitem__), *siblings(rising)}
+        from_child = set(filterfalse(columns.__contains__, _step(rising, model.parents)))
+        from_parent = {*_step(falling, model.children), *siblings(rising)}
     return Marks(top, columns)
 
 
@@ -160,11 +176,12 @@ def users(model: Model, noise: str) -> list[str]:
 
 def hidden_ancestors(model: Model, marked: Marks, start: Set[str]) -> set[str]:
     """The start, and the unobserved variables reached by walking up from it."""
-    hidden = marked.top - marked.columns
-    if not hidden:
+    if not marked.hidden:
         return set(start)
-    return reach(start, lambda name: (parent for parent in model.parents[name] if parent in hidden))
+    return reach(start, lambda name: filter(marked.hidden.__contains__, model.parents[name]))
 
 
-def _step(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> Iterable[str]:
-    return chain.from_iterable(map(neighbours, names))
+def _step(names: Set[str], neighbours: Mapping[str, Iterable[str]]) -> Iterable[str]:
+    if len(names) * 3 > len(neighbours):  # going through memory in order is then the quicker way
+        return chain.from_iterable(compress(neighbours.values(), map(names.__contains__, neighbours)))
+    return chain.from_iterable(map(neighbours.__getitem__, names))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from noiseid.model.errors import NoiseIdError, suggestion
@@ -35,22 +36,22 @@ class Stage:
     def depends_on(self) -> frozenset[str]:
         """The noises reached by walking up from the targets and stopping at observed variables."""
         hidden = bayes_ball.hidden_ancestors(self.model, self.marks, self.read - self.marks.columns)
-        return frozenset(self.noises_of(self.rerun | hidden)) | self.used
+        return frozenset(chain(self.noises_of(chain(self.rerun, hidden)), self.used))
 
     @cached_property
     def noises(self) -> frozenset[str]:
         """Those of them that the evidence bears on."""
-        evidence = self.marks.top & self.marks.columns
-        if not self.used and evidence >= self.rerun and len(evidence) == len(self.marks.top):
+        if not self.used and not self.marks.hidden and self.rerun <= self.marks.top:
             return self.depends_on
+        evidence = self.marks.top - self.marks.hidden
         return self.depends_on.intersection(
             self.noises_of(bayes_ball.hidden_ancestors(self.model, self.marks, evidence))
         )
 
     def noises_of(self, names: Iterable[str]) -> Iterable[str]:
         model = self.model
-        if not model.users:
-            return map(model.own_noise, names)
+        if not model.users and not model.prefixed:
+            return map("e_".__add__, names)
         return (noise for name in names for noise in model.noises(name))
 
 
