@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from noiseid.api.data import Names, Unit, variables
 from noiseid.api.questions import query
@@ -12,10 +13,24 @@ from noiseid.planning.bayes_ball import Observed
 from noiseid.planning.reasons import Reasons
 from noiseid.symbolic.actions import Interventions
 
+if TYPE_CHECKING:
+    from noiseid.views.picture import Picture
+
 
 class Plan(planning.Plan):
     def __repr__(self) -> str:
         return str(Reasons(self))
+
+    def plot(self) -> Picture:
+        """The plan on the graph; of a large graph, only the plan's surroundings."""
+        from noiseid.views.graph import draw
+
+        return draw(self)
+
+    def _repr_html_(self) -> str | None:
+        from noiseid.views.page import fragment
+
+        return fragment("plan", self)
 
 
 def plan(

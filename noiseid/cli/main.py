@@ -48,12 +48,15 @@ def plan(
     hidden: Hidden = None,
     given: Given = None,
     as_json: Json = False,
+    draw: Annotated[Path | None, typer.Option(help="Draw the plan on the graph, as .svg, .png or .pdf.")] = None,
 ) -> None:
     """Show which noises, mechanisms and columns a question needs, and why."""
     scm = ni.read(model)
     if not do and not scm.model.exposures:
         raise ni.NoiseIdError('Name an intervention, as in --do "X = 1".')
     found = ni.plan(scm, do=do, targets=target, hidden=hidden, evidence=unit(scm, given))
+    if draw:
+        found.plot().save(draw)
     parts = {part: sorted(getattr(found, part)) for part in ("noises", "mechanisms", "columns", "prior")}
     say(json.dumps(parts) if as_json else found)
 
@@ -75,6 +78,10 @@ def answer(
     seed: Seed = 0,
     draws: Annotated[int | None, typer.Option(min=2, help="Draws for each row that has to be sampled.")] = None,
     names: Header = None,
+    report: Annotated[
+        Path | None, typer.Option(help="Also write an .html page with the plan, intervals, checks and assumptions.")
+    ] = None,
+    train: Annotated[str | None, typer.Option(help="For --report: the rows that trained MODEL, if not DATA.")] = None,
 ) -> None:
     """Answer for every row of DATA, or for the unit that --given describes.
 
@@ -90,10 +97,18 @@ def answer(
     refuse_overwrite(output, model, data)
     scm = ni.read(model)
     job = Job(scm, data, header(names), do, target, hidden, backend, seed, draws)
+    if report or train:
+        from noiseid.cli.reporting import prepare
+
+        prepare(report, train)
     if given or data is None:
         job.answer_unit(unit(scm, given) or {}, output, as_json)
     else:
         job.answer_table(output, as_json)
+    if report:
+        from noiseid.cli.reporting import write
+
+        write(job, (unit(job.scm, given) or {}) if given or data is None else None, train, report)
 
 
 @app.command()
@@ -130,6 +145,26 @@ def fit(
     )
     fitted.save(output)
     say(fitted)
+
+
+@app.command()
+def check(
+    model: Model,
+    data: Data,
+    do: Do = None,
+    target: Target = None,
+    hidden: Hidden = None,
+    backend: Annotated[str | None, typer.Option(help="What fits missing mechanisms: the model's, or flows.")] = None,
+    seed: Seed = 0,
+    names: Header = None,
+    as_json: Json = False,
+) -> None:
+    """Test the mechanisms and the graph against DATA, and exit with 1 on any finding. A bare graph will do."""
+    found = ni.check(model, data, do=do, targets=target, hidden=hidden, backend=backend, seed=seed, names=header(names))
+    findings = [finding._asdict() for finding in found.findings]
+    parts = {"passed": found.passed, "missing_edges": found.missing_edges, "findings": findings, "notes": found.notes}
+    say(json.dumps(parts) if as_json else found)
+    raise typer.Exit(0 if found.passed else 1)
 
 
 @app.command()

@@ -12,6 +12,7 @@ import numpy as np
 
 from noiseid.fitting.backends import find
 from noiseid.fitting.kinds import infer
+from noiseid.fitting.support import summarise
 from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.kind import Array, Columns, Kind, blank, literal
 from noiseid.model.mechanism import Backend, Fit, Training
@@ -46,7 +47,7 @@ def fit_mechanisms(
         training.progress(0)
         mechanisms[training.name] = fitter.fit(training)
         training.progress(1)
-    fits = {t.name: Fit(label, len(t.values), _ranges(t.parents)) for t in trainings}
+    fits = {t.name: Fit(label, len(t.values), _ranges(t.parents), summarise(t.parents, t.kinds)) for t in trainings}
     return replace(
         model,
         mechanisms={**model.mechanisms, **mechanisms},

@@ -1,0 +1,56 @@
+"""Fitting a mechanism again on part of its rows: for held-out likelihoods, and for estimation error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from noiseid.fitting.kinds import infer
+from noiseid.model.kind import Array, Columns, blank
+from noiseid.model.mechanism import Backend, Mechanism, Training
+from noiseid.model.model import Model
+
+FOLDS = 4
+
+
+def family(model: Model, name: str, parents: tuple[str, ...], columns: Columns, seed: int) -> tuple[Training, Array]:
+    """A variable with its parents, in the rows that are complete for them; and which rows those are."""
+    members = [name, *sorted(parents)]
+    kinds = {each: infer(each, columns[each], model.kinds.get(each)) for each in members}
+    complete = ~np.any([blank(columns[each]) for each in members], axis=0)
+    whole = Training(name, model.own_noise(name), columns[name], {p: columns[p] for p in members[1:]}, kinds, seed)
+    return part(whole, complete), complete
+
+
+def part(training: Training, rows: Array | slice) -> Training:
+    return replace(training, values=training.values[rows], parents={p: x[rows] for p, x in training.parents.items()})
+
+
+def held_out(backend: Backend, training: Training) -> Array:
+    """Each row's log-likelihood under a fit that did not see it."""
+    folds = np.random.default_rng(training.seed).permutation(len(training.values)) % FOLDS
+    logs = np.empty(len(folds))
+    for fold in range(FOLDS):
+        unseen = part(training, folds == fold)
+        logs[folds == fold] = backend.fit(part(training, folds != fold)).log_prob(unseen.values, unseen.parents)
+    return logs
+
+
+def halves(
+    model: Model, columns: Columns, backends: Mapping[str, Backend], refits: int, seed: int
+) -> Iterator[dict[str, Mechanism]]:
+    """The mechanisms as fitted on random halves of the rows, each with its structure chosen afresh.
+
+    A fit on half the rows differs from the fit on all by about as much as that differs from the truth.
+    A bootstrap would cost twice as much, and its repeated rows would mislead the choice of structure.
+    """
+    families = {name: family(model, name, model.parents[name], columns, seed) for name in backends}
+    rng = np.random.default_rng(seed)
+    for _ in range(refits):
+        chosen, own = rng.permutation(len(next(iter(columns.values())))) % 2 == 0, int(rng.integers(2**32))
+        yield {
+            name: backends[name].fit(replace(part(training, chosen[complete]), seed=own))
+            for name, (training, complete) in families.items()
+        }
