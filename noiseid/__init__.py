@@ -9,12 +9,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from noiseid.api import strategies
     from noiseid.api.checks import check
     from noiseid.api.fitting import fit
     from noiseid.api.intervals import intervals, outside
     from noiseid.api.pictures import plot_distributions, plot_response, report
     from noiseid.api.plans import Plan, plan
     from noiseid.api.scm import SCM, read
+    from noiseid.api.verifying import check_backend, verify
     from noiseid.inference.distribution import Distribution
     from noiseid.model.errors import NoiseIdError, NoiseIdWarning
     from noiseid.model.kind import Kind
@@ -31,6 +33,7 @@ __all__ = [
     "SemiSoft",
     "Soft",
     "check",
+    "check_backend",
     "fit",
     "intervals",
     "outside",
@@ -39,6 +42,8 @@ __all__ = [
     "plot_response",
     "read",
     "report",
+    "strategies",
+    "verify",
 ]
 
 # Each module is imported on first use, so that a program pays only for what it calls.
@@ -49,6 +54,7 @@ _HOMES = {
     "api.pictures": ("plot_distributions", "plot_response", "report"),
     "api.plans": ("Plan", "plan"),
     "api.scm": ("SCM", "read"),
+    "api.verifying": ("check_backend", "verify"),
     "inference.distribution": ("Distribution",),
     "model.errors": ("NoiseIdError", "NoiseIdWarning"),
     "model.kind": ("Kind",),
@@ -57,6 +63,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return import_module("noiseid.api.strategies")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"noiseid.{module}"), name)

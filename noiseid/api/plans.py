@@ -14,12 +14,23 @@ from noiseid.planning.reasons import Reasons
 from noiseid.symbolic.actions import Interventions
 
 if TYPE_CHECKING:
+    from noiseid.api.verifying import Witness
     from noiseid.views.picture import Picture
 
 
 class Plan(planning.Plan):
     def __repr__(self) -> str:
         return str(Reasons(self))
+
+    def witness(self, noise: str) -> Witness:
+        """An SCM on this graph with two units that differ only in this noise, and in their answers.
+
+        >>> plan([("X", "Y")], do=["X"]).witness("e_Y").answers
+        [{'Y': 1}, {'Y': 2}]
+        """
+        from noiseid.api.verifying import witness_for
+
+        return witness_for(self, noise)
 
     def plot(self) -> Picture:
         """The plan on the graph; of a large graph, only the plan's surroundings."""

@@ -168,6 +168,29 @@ def check(
 
 
 @app.command()
+def verify(
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help="A model or graph to check.")] = None,
+    do: Do = None,
+    target: Target = None,
+    given: Given = None,
+    hidden: Hidden = None,
+    models: Annotated[int, typer.Option(min=1, help="How many random models to try, with no MODEL.")] = 300,
+    seed: Seed = 0,
+    latex: Annotated[bool, typer.Option("--latex", help="Write the derivation alone, as LaTeX.")] = False,
+) -> None:
+    """Check the theorems, the planner and the engine against brute force, on random models or on MODEL."""
+    scm = None if model is None else ni.read(model)
+    if latex and not (scm and do):
+        raise ni.NoiseIdError("A derivation needs a MODEL and a --do.")
+    evidence = unit(scm, given) if scm else given
+    report = ni.verify(scm, do=do, targets=target, evidence=evidence, hidden=hidden, models=models, seed=seed)
+    if latex and report.passed and not report.latex:
+        raise ni.NoiseIdError(report.derivation or "A derivation needs an equation for every variable.")
+    say(report.latex if latex and report.passed else report)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+@app.command()
 def demo() -> None:
     """Ask what credit each applicant would have had as the other sex, on the German credit data."""
     from noiseid.cli.demo import run

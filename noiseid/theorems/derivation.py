@@ -1,0 +1,62 @@
+"""An answer worked out step by step, as text and as LaTeX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import sympy
+from sympy.printing.latex import latex_escape
+
+from noiseid.inference.formulas import derive
+from noiseid.model.errors import NoiseIdError, listing
+from noiseid.planning.network import variable
+from noiseid.planning.plan import Plan
+from noiseid.planning.shrinking import simplified
+from noiseid.symbolic import expressions as ex
+from noiseid.symbolic import printing
+from noiseid.symbolic.expressions import Expr
+
+
+def steps(plan: Plan, unit: Mapping[str, Any]) -> tuple[str, str]:
+    """A primed name is a counterfactual value. With a unit's values, the last step puts them in."""
+    try:
+        found = derive(plan.network)
+    except NoiseIdError as error:
+        return f"No derivation. {error}", ""
+    actions, nodes = plan.query.worlds[-1], plan.network.nodes
+    primed = {at: ex.symbol(variable(at) + "'") for at in found.values if at != variable(at)}
+    lines: list[tuple[str, Expr, Expr]] = [("Abduction", ex.symbol(n), form) for n, form in found.noises.items()]
+    for at, form in found.values.items():
+        name = variable(at)
+        if at in nodes and nodes[at].original and name in actions and at in primed:  # what a shift starts from
+            primed[at] = ex.symbol(f"{name}_unshifted'")
+        if at in nodes:
+            inputs = {parent: primed.get(source, ex.symbol(source)) for parent, source in nodes[at].inputs.items()}
+            form = ex.substitute(nodes[at].rule.expr, inputs)  # type: ignore[attr-defined]
+        if form != (left := primed.get(at, ex.symbol(at))):
+            lines.append(("Action" if name in actions and at in primed else "Prediction", left, form))
+    lines += [("Answer", ex.symbol(f"{name}'"), form) for name, form in found.outputs.items()]
+    values = {name: ex.adopt(ex.lift(value)) for name, value in unit.items()}
+    for name, form in found.outputs.items() if unit else ():
+        lines.append(("For this unit", ex.symbol(f"{name}'"), simplified(ex.substitute(form, values))))
+    first = f"abduct {listing(sorted(plan.noises))}"
+    text = [f"{'Pre-abduction':15}{first}", *(f"{step:15}{_plain(a)} = {_plain(b)}" for step, a, b in lines)]
+    rows = [rf"&\text{{Pre-abduction}} & &\text{{{latex_escape(first)}}}"]
+    rows += [rf"&\text{{{step}}} & {_latex(a)} &= {_latex(b)}" for step, a, b in lines]
+    return "\n".join(text), "\\begin{align*}\n" + " \\\\\n".join(rows) + "\n\\end{align*}"
+
+
+def _plain(form: Expr) -> str:
+    return re.sub(r"`(\w+')`", r"\1", printing.text(form))
+
+
+def _latex(form: Expr) -> str:
+    form, names = ex.export(form), {}
+    for symbol in form.free_symbols:
+        stem = symbol.name.rstrip("'")
+        simple = re.fullmatch(r"[A-Za-z](_[A-Za-z0-9]+|\d*)", stem)
+        shown = sympy.latex(sympy.Symbol(stem)) if simple else rf"\text{{{latex_escape(stem)}}}"
+        names[symbol] = shown if stem == symbol.name else f"{{{shown}'}}"
+    return str(sympy.latex(form, symbol_names=names))

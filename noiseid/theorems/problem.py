@@ -1,0 +1,86 @@
+"""A model, a unit and a question, with the right answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from noiseid.model.kind import Array, Columns
+from noiseid.theorems.oracle import Answer, Oracle, every_unit
+from noiseid.theorems.terms import Term, model_text
+from noiseid.theorems.witness import written
+
+NORMAL, UNIFORM = "Normal(0, 1)", "Uniform(0, 3)"
+_THIRD = Fraction(1, 3)
+LAWS: dict[str, dict[Any, Fraction]] = {
+    "Bernoulli(1/2)": {0: Fraction(1, 2), 1: Fraction(1, 2)},
+    "Bernoulli(1/3)": {0: 2 * _THIRD, 1: _THIRD},
+    "DiscreteUniform(0, 2)": dict.fromkeys([0, 1, 2], _THIRD),
+    "Categorical({0: 1/2, -1: 1/6, 2: 1/3})": {0: Fraction(1, 2), -1: Fraction(1, 6), 2: _THIRD},
+    # This noise is only ever compared with whole numbers, so the middle of each third stands for all of it.
+    UNIFORM: {Fraction(odd, 2): _THIRD for odd in (1, 3, 5)},
+    # A few values, for the claims that hold under any law. Answers use the normal law itself.
+    NORMAL: {-1: Fraction(1, 2), 2: Fraction(1, 2)},
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Problem:
+    """`unit` is the noise that gave the evidence."""
+
+    family: str
+    oracle: Oracle
+    laws: Mapping[str, str]
+    centres: Mapping[str, Term]
+    """For a normal noise that is added to a term and then loses its sign, that term."""
+    unit: Mapping[str, Any]
+    observed: tuple[str, ...]
+    targets: tuple[str, ...]
+
+    @property
+    def text(self) -> str:
+        return model_text(self.oracle.mechanisms, self.laws)
+
+    @property
+    def do(self) -> list[str]:
+        return [action.text for action in self.oracle.actions.values()]
+
+    @cached_property
+    def factual(self) -> Columns:
+        return self.oracle.factual({noise: np.array([value], object) for noise, value in self.unit.items()})
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        return {name: self.factual[name][0] for name in self.observed}
+
+    @cached_property
+    def population(self) -> tuple[Columns, Array]:
+        return every_unit({noise: LAWS[law] for noise, law in self.laws.items()})
+
+    @cached_property
+    def answer(self) -> Answer:
+        """The targets' law given the evidence, found by abducting every noise."""
+        if self.family == "linear":
+            intercepts, slopes, variances = self.oracle.regress(self.observed, self.targets)
+            means = intercepts + slopes @ np.array(list(self.evidence.values()), float)
+            return Answer({tuple(means.tolist()): 1.0}, tuple(variances.tolist()))
+        if self.family != "non-linear":
+            return self.oracle.enumerate(*self.population, self.evidence, self.targets)
+        # Everything is observed, so a normal noise is the unit's own or its mirror image, at which the slope is equal.
+        atoms: dict[str, Mapping[Any, Any]] = {noise: LAWS[law] for noise, law in self.laws.items()}
+        for noise in (noise for noise, law in self.laws.items() if law == NORMAL):
+            values = [self.unit[noise]]
+            if noise in self.centres:
+                values.append(-2 * self.centres[noise].predict(self.factual)[0] - self.unit[noise])
+            atoms[noise] = {x: math.exp(-min(x * x, 1_400) / 2) for x in values}
+        return self.oracle.enumerate(*every_unit(atoms), self.evidence, self.targets)
+
+    def __repr__(self) -> str:
+        question = f"Evidence: {written(self.evidence)}\nDo: {'; '.join(self.do)}\nTargets: {', '.join(self.targets)}"
+        return f"{self.text}\n{question}"

@@ -1,0 +1,123 @@
+"""The model that proves a noise indispensable for a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from noiseid.model.kind import Array, Columns
+from noiseid.planning.network import original
+from noiseid.planning.plan import Plan
+from noiseid.theorems import terms
+from noiseid.theorems.oracle import Oracle
+from noiseid.theorems.terms import Term, constant, total
+
+LAW = "DiscreteUniform(1, 3)"
+
+
+def shape(plan: Plan) -> Oracle:
+    """A plan's model and interventions. An unknown mechanism says only what it reads."""
+    return Oracle({name: original(plan.model, name).rule for name in plan.model.parents}, plan.query.worlds[-1])
+
+
+@dataclass(frozen=True, repr=False)
+class Witness:
+    """Three units of one model: every noise is 1, but that `noise` is 1, 2 and 3.
+
+    The model keeps of `shape` only what each rule reads. In the first two units every observed variable is
+    0. After the interventions each value that they reach rises strictly with all that it reads.
+    """
+
+    shape: Oracle
+    observed: Collection[str]
+    targets: tuple[str, ...]
+    noise: str | None = None
+
+    @cached_property
+    def table(self) -> Columns:
+        return {n: np.array([1, 2, 3] if n == self.noise else [1, 1, 1], object) for n in self.shape.noises}
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        equations: dict[str, Term] = {}
+        values, push = dict[str, Array](self.table), 1
+        for name in self.shape.order:
+            rule = self.shape.mechanisms[name]
+            above = total(map(terms.variable, rule.parents))
+            gain = reduce(lambda a, b: a.then("({}*{})", b), list(map(terms.noise, rule.noises)) or [constant(1)])
+            if name in self.observed:
+                # Hidden parents stay under the bar in the first two units; the interventions push past every bar.
+                push += (bar := above.predict(values)[:2].max())
+                if bar:
+                    above = above.then("({} - {})", constant(bar)).then("Max({}, {})", constant(0))
+                parts = [gain.then("({} > {})", constant(2)), gain.then("({}*{})", above)]
+            else:
+                parts = [gain, above]
+            equations[name] = total(parts[: 1 + bool(rule.parents)])
+            values[name] = equations[name].predict(values)
+        known, actions = {noise for rule in equations.values() for noise in rule.noises}, {}
+        for name, action in self.shape.actions.items():
+            parents, noises = (action.rule.parents, action.rule.noises) if action.rule else ((), {})
+            read = [*map(terms.variable, parents), *(terms.noise(n, "" if n in known else LAW) for n in noises)]
+            actions[name] = terms.action(name, action.kind, total([*read, constant(push)]))
+        return Oracle(equations, actions)
+
+    @cached_property
+    def worlds(self) -> tuple[Columns, Columns]:
+        factual = self.oracle.factual(self.table)
+        return factual, self.oracle.counterfactual(self.table, factual)
+
+    @property
+    def text(self) -> str:
+        return terms.model_text(self.oracle.mechanisms, dict.fromkeys(self.table, LAW))
+
+    @property
+    def do(self) -> list[str]:
+        return [action.text for action in self.oracle.actions.values()]
+
+    @property
+    def evidence(self) -> dict[str, int]:
+        return self._seen(0)
+
+    @property
+    def units(self) -> list[dict[str, int]]:
+        """The two that agree on the evidence."""
+        return [_row(self.table, self.table, row) for row in (0, 1)]
+
+    @property
+    def answers(self) -> list[dict[str, int]]:
+        return [_row(self.worlds[1], self.targets, row) for row in (0, 1)]
+
+    @property
+    def matters(self) -> bool:
+        """Whether the noise changes the answer and leaves the evidence as it is."""
+        return self._seen(0) == self._seen(1) and self.answers[0] != self.answers[1]
+
+    @property
+    def informed(self) -> bool:
+        """Whether the evidence rules out a value of the noise, so that its prior will not do."""
+        return self._seen(0) != self._seen(2)
+
+    def _seen(self, row: int) -> dict[str, int]:
+        return _row(self.worlds[0], [name for name in self.shape.order if name in self.observed], row)
+
+    def __repr__(self) -> str:
+        return "\n".join([
+            self.text,
+            f"Evidence: {written(self.evidence)}",
+            f"Do: {'; '.join(self.do)}",
+            "Two units give this evidence, and have every other noise at 1:",
+            *(f"  {self.noise} = {n} gives {written(answer)}" for n, answer in enumerate(self.answers, 1)),
+        ])  # fmt: skip
+
+
+def _row(columns: Columns, names: Collection[str], row: int) -> dict[str, Any]:
+    return {name: columns[name][row] for name in names}
+
+
+def written(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items()) or "none"
