@@ -82,6 +82,9 @@ class Cells:
 
     def survey(self, cells: pd.Series) -> None:
         """Decide between numbers and labels, unless all these cells may be blanks."""
+        if (plain := self.plain(cells)) is not None and not np.isnan(plain).all():
+            self.labelled = False
+            return
         counts: Mapping[object, int] = cells.value_counts(sort=False).to_dict()
         filled = Counter({cell: n for cell, n in counts.items() if n and _WORDS.get(fold(cell), 0) in (0, 1)})
         if not filled:
@@ -97,7 +100,7 @@ class Cells:
         """The column as `Array` describes it. The index of `cells` numbers the rows for messages."""
         if not self.labelled and (plain := self.plain(cells)) is not None:
             return plain
-        codes, distinct = pd.factorize(cells)
+        codes, distinct = pd.factorize(cells)  # In the order of the rows, so the first fault is reported.
         values = np.full(len(distinct) + 1, np.nan, object if self.labelled else float)  # Code -1 is a blank.
         for code, cell in enumerate(distinct.tolist()):
             try:

@@ -13,19 +13,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from noiseid.files.atomic import refuse_overwrite
 from noiseid.files.cells import Cells, decimal_marks, fold
+from noiseid.files.formats import open_sheet
 from noiseid.files.output import keeps_types, write_table
-from noiseid.files.sheets import Chunks, open_sheet
+from noiseid.files.sheets import Chunks
 from noiseid.files.source import PathLike, existing, reading
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Kind
+from noiseid.model.kind import Columns, Kind
 
 __all__ = ["Chunk", "Table", "read_table", "write_table"]
 
-CHUNK_CELLS = 500_000
+CHUNK_CELLS = 1_000_000
 SURVEY_ROWS = 1_000
 
 
@@ -77,13 +79,16 @@ class Table:
         places = self._places(wanted)
         typed = {at: not self._cells[name].labelled for name, at in places.items()}
         chunks = self._raw(None, places.values(), typed if self._assumed else None)
-        return pd.concat([self._values(frame, places) for frame, _ in chunks], ignore_index=True)
+        sizes, parts = zip(*((len(frame), self._values(frame, places)) for frame, _ in chunks), strict=True)
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in places}
+        return _frame(columns, pd.RangeIndex(sum(sizes)))
 
     def chunks(self, wanted: Collection[str] | None = None, rows: int | None = None) -> Iterator[Chunk]:
         """All rows in order, in at least one chunk, and for CSV and Parquet in bounded memory."""
         places = self._places(wanted)
         for frame, share in self._raw(rows, range(len(self.header))):
-            yield Chunk(frame.set_axis(self.header, axis=1), self._values(frame, places), share)
+            values = _frame(self._values(frame, places), frame.index)
+            yield Chunk(frame.set_axis(self.header, axis=1), values, share)
 
     def extend(
         self,
@@ -148,11 +153,14 @@ class Table:
                 break
         return {name: self.columns[name][0] for name in names}
 
-    def _values(self, frame: pd.DataFrame, places: Mapping[str, int]) -> pd.DataFrame:
+    def _values(self, frame: pd.DataFrame, places: Mapping[str, int]) -> Columns:
         with reading(self.name):
-            parsed = {name: self._cells[name].parse(frame[at]) for name, at in places.items()}
-        series = {name: pd.Series(v, frame.index, v.dtype, copy=False) for name, v in parsed.items()}
-        return pd.DataFrame(series, frame.index, copy=False)
+            return {name: self._cells[name].parse(frame[at]) for name, at in places.items()}
+
+
+def _frame(columns: Columns, index: pd.Index) -> pd.DataFrame:
+    series = {name: pd.Series(values, index, values.dtype, copy=False) for name, values in columns.items()}
+    return pd.DataFrame(series, index, copy=False)
 
 
 def match(header: Sequence[str], variables: Collection[str]) -> dict[str, list[int]]:

@@ -110,6 +110,11 @@ def test_na_is_a_blank_among_numbers_and_a_label_among_labels(file):
     }
 
 
+def test_a_row_of_blanks_is_skipped_but_a_row_of_na_is_a_unit(file):
+    path = file("x,y,note\n1,2,a\n,,\nNA,NA,\n\n,, late\n3,4,b\n")
+    assert read(path, "xy")["x"] == [1, None, None, 3]
+
+
 def test_late_cells_are_parsed_as_early_ones(file):
     found = read(file("a;b\n" + "1;NA\n" * 3000 + "1,5;north\n2.5;\n"), "ab")
     assert found["a"][-2:] == [1.5, 2.5]
@@ -132,6 +137,8 @@ def test_a_declared_kind_lets_numbers_and_words_mix(file):
 def test_names_serve_a_file_with_no_header(file):
     for content in "1, a\n2, b\n", "x,y\n1,a\n2,b\n", "1\ta\n2\tb\n":
         assert read(file(content), "xy", ["x", "y"]) == {"x": [1, 2], "y": ["a", "b"]}
+    assert read(file("1,5;2\n3;4\n"), "xy", ["x", "y"]) == {"x": [1.5, 3], "y": [2, 4]}
+    assert read(file("title\n1,2\n3,4,5\n"), "xz", ["x", "y", "z"]) == {"x": [1, 3], "z": [None, 5]}
     with pytest.raises(NoiseIdError, match="3 columns, but 2 names"):
         read_table(file("1,2,3\n"), "xy", ["x", "y"])
 
