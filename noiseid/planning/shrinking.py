@@ -58,7 +58,9 @@ def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
         return copies
     nodes = in_order(nodes, copies.outputs.values())
     read = {source for node in nodes.values() for source in node.inputs.values()} | {*copies.outputs.values()}
-    return replace(copies, nodes=nodes, columns=(read | unit.keys()) & copies.columns, rewritten=rewritten)
+    return replace(
+        copies, nodes=nodes, columns=(read | unit.keys()) & copies.columns, rewritten=rewritten & nodes.keys()
+    )
 
 
 def _seems_reducible(form: Expr) -> bool:
