@@ -70,9 +70,7 @@ class Chain:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def __call__(
-        self, outputs: Mapping[str, Array], values: Array
-    ) -> tuple[float, Callable[[], Derivatives]]:
+    def __call__(self, outputs: Mapping[str, Array], values: Array) -> tuple[float, Callable[[], Derivatives]]:
         """The likelihood. A row's loss is z^2/2 - l, for the noise z and the log-slope l.
 
         By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
@@ -83,14 +81,9 @@ class Chain:
 
         def derive() -> Derivatives:
             ones, leaves = torch.ones_like(ends[0]), list(context.values())
-            passes = [
-                torch.autograd.grad(end, leaves, ones, retain_graph=True, materialize_grads=True)
-                for end in ends
-            ]
+            passes = [torch.autograd.grad(end, leaves, ones, retain_graph=True, materialize_grads=True) for end in ends]
             pairs = [(dz.detach().numpy(), dl.detach().numpy()) for dz, dl in zip(*passes, strict=True)]
-            return {
-                s: np.stack([noise * dz - dl, dz, dl], 1) for s, (dz, dl) in zip(context, pairs, strict=True)
-            }
+            return {s: np.stack([noise * dz - dl, dz, dl], 1) for s, (dz, dl) in zip(context, pairs, strict=True)}
 
         return float(noise @ noise / 2 - log_slope.sum()), derive
 
@@ -111,15 +104,11 @@ class Flow(Fitted):
         return self.link.invert(np.concatenate(parts))
 
     def abduct(self, value: Array, inputs: Columns) -> Array:
-        return np.concatenate(
-            [self.chain.forward(*each)[0] for each in self._each(inputs, self.link.apply(value))]
-        )
+        return np.concatenate([self.chain.forward(*each)[0] for each in self._each(inputs, self.link.apply(value))])
 
     def log_prob(self, value: Array, inputs: Columns) -> Array:
         ends = (self.chain.forward(*each) for each in self._each(inputs, self.link.apply(value)))
-        logs = np.concatenate([log_slope - noise**2 / 2 for noise, log_slope in ends]) + self.link.log_slope(
-            value
-        )
+        logs = np.concatenate([log_slope - noise**2 / 2 for noise, log_slope in ends]) + self.link.log_slope(value)
         return np.where(np.isnan(logs), -np.inf, logs - math.log(2 * math.pi) / 2)
 
     def state(self) -> State:
@@ -130,9 +119,7 @@ class Flow(Fitted):
     @classmethod
     def load(cls, state: State) -> Flow:
         low, high, curved, below, above, *size = state["link"].tolist()
-        return cls(
-            *cls.common(state), Link(low, high, bool(curved), (below, above), *size), Chain(*state["range"])
-        )
+        return cls(*cls.common(state), Link(low, high, bool(curved), (below, above), *size), Chain(*state["range"]))
 
     def __str__(self) -> str:
         used = {slot for slot, _ in self.conditioner.weights}

@@ -5,8 +5,6 @@ Each takes its parameters from the context: one row for each parameter, one colu
 
 from __future__ import annotations
 
-import math
-
 import torch
 from nflows.transforms import Transform
 from nflows.transforms.splines import unconstrained_rational_quadratic_spline
@@ -24,9 +22,10 @@ def capped(raw: Tensor, cap: float = 5) -> Tensor:
 
 
 def asinh(x: Tensor) -> Result:
-    """With the log of its slope. Several times faster than torch's own."""
+    """With the reciprocal of its slope. Several times faster than torch's own."""
     root = torch.sqrt(x * x + 1)
-    return torch.log(x.abs() + root).copysign(x), -torch.log(root)
+    sign = torch.ones_like(x).copysign(x.detach())
+    return torch.log(x * sign + root) * sign, root
 
 
 class Layer(Transform):  # type: ignore[misc]
@@ -58,22 +57,25 @@ class Scale(Layer):
 
 
 class SinhArcsinh(Layer):
-    """Skew and tails (Jones and Pewsey, 2009), with Johnson's SU as the heaviest limit.
+    """Skew and tails (Jones and Pewsey, 2009), with Johnson's SU and the log-normal as limits.
 
-    The parameters are the skew, the log of the tails' power, and optionally the log of a final factor.
+    The parameters are the skew, the log of the tails' power, and the log of the width of the straight core.
+    It passes through zero with unit slope, which leaves the median and the scale to other layers.
     """
 
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        skew, power, *factor = context
-        angle, log_slope = asinh(inputs)
-        grown = torch.exp(torch.exp(power) * (angle + skew))
-        size, shrunk = (factor[0] if factor else 0) - math.log(2), 1 / grown
-        return torch.exp(size - power) * (grown - shrunk), log_slope + torch.log(grown + shrunk) + size
+        skew, (power, width) = context[0], torch.exp(context[1:])
+        lean = torch.exp(skew)
+        stretch = (lean + 1 / lean) / 2
+        angle, root = asinh(inputs * stretch / width + lean - stretch)
+        grown = torch.exp(power * (angle - skew))
+        mean = (grown + 1 / grown) / 2
+        return (grown - mean) * width / power, torch.log(mean * stretch / root)
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        skew, power, *factor = context
-        angle, _ = asinh(inputs * torch.exp(power - (factor[0] if factor else 0)))
-        return torch.sinh((angle * torch.exp(-power) - skew).clamp(-300, 300))
+        skew, (power, width) = context[0], torch.exp(context[1:])
+        angle, _ = asinh(inputs * power / width)
+        return (torch.sinh((angle / power + skew).clamp(-300, 300)) - skew.sinh()) * width / skew.cosh()
 
 
 class Logit(Layer):
@@ -136,9 +138,7 @@ class LinearSpline(Layer):
         xs, ys = BOUND * (2 * shares.cumsum(dim=1) - 1)
         slopes, inside = torch.nn.functional.pad(slopes, (0, 0, 1, 1)).exp(), inputs.clamp(-BOUND, BOUND)
         at = ((ys if inverse else xs)[1:-1] <= inside).sum(dim=0, keepdim=True)
-        (x0, x1), (y0, y1), (d0, d1) = (
-            knots.gather(0, torch.cat([at, at + 1])) for knots in (xs, ys, slopes)
-        )
+        (x0, x1), (y0, y1), (d0, d1) = (knots.gather(0, torch.cat([at, at + 1])) for knots in (xs, ys, slopes))
         share = torch.sigmoid(meetings.gather(0, at)[0])
         # The pieces are weighted means of their ends. These weights give the bin its two outer slopes.
         w1 = torch.sqrt(d0 / d1)

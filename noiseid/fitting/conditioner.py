@@ -43,7 +43,7 @@ class Conditioner:
                     features = design[block]
                     part = weights * features if len(features) == 1 else weights @ features
                     outputs[slot] = outputs[slot] + part if slot in outputs else part
-            if hidden and outputs:
+            if hidden and outputs:  # SiLU units
                 gate = 0.5 + 0.5 * np.tanh(0.5 * outputs["hidden"])
                 design[NETWORK] = gate * outputs["hidden"]
                 outputs["hidden"] = gate + design[NETWORK] * (1 - gate)
@@ -65,7 +65,7 @@ class Conditioner:
         lines = [str(parent) for parent in self.parents] if (slot, MAIN) in self.weights else []
         parts = {
             "linear in": lines + named(slot, "line") + named(slot, "product"),
-            "curved in": named(slot, "curve"),
+            "curved in": dict.fromkeys(named(slot, "curve") + named(slot, "ripple") + named(slot, "varying")),
             "a network of": named("hidden", "line") if (slot, NETWORK) in self.weights else [],
         }
         return ", ".join(f"{how} {listing(what)}" for how, what in parts.items() if what) or "constant"

@@ -14,18 +14,27 @@ from noiseid.model.kind import Array, Columns, Kind, literal
 
 CHUNK = 4_096
 """Rows handled at once: enough to hide the cost of a call, few enough to stay in the cache."""
-KNOTS = 10
+KNOTS = 28
 
 Block = tuple[str, int, int]
-"""Some features: a type, and the positions of up to two parents (-1 for none)."""
+"""Some features: a type, and the positions of up to two parents (-1 for none).
+
+A parent has a "line", a smooth "curve" and a finer "ripple". A "product" multiplies two parents' lines,
+and a "varying" block the first's curve by the second's line.
+"""
 ONE: Block = ("one", -1, -1)
 MAIN: Block = ("main", -1, -1)
 """A constant and every parent's main effect."""
 
 
+def thinned(values: Array) -> Array:
+    """Enough of the values to take quantiles of."""
+    return values[:: 1 + len(values) // 50_000]
+
+
 def centre_and_spread(values: Array) -> tuple[float, float]:
     """About the mean and the standard deviation, but not thrown by outliers."""
-    low, centre, high = np.quantile(values[:: 1 + len(values) // 50_000], [0.05, 0.5, 0.95])
+    low, centre, high = np.quantile(thinned(values), [0.05, 0.5, 0.95])
     return float(centre), float((high - low) / 3.3 or values.std() or 1)
 
 
@@ -58,8 +67,8 @@ class Number:
     def of(cls, name: str, values: Array, logged: bool = False) -> Number:
         least, values = (float(values.min()), np.log(values)) if logged else (None, values)
         centre, spread = centre_and_spread(values)
-        ranks = np.quantile(values[:: 1 + len(values) // 50_000], np.linspace(0.005, 0.995, KNOTS + 2))
-        knots = np.unique(ranks + np.linspace(ranks[0], ranks[-1], KNOTS + 2) / 2) / 1.5
+        ranks = np.quantile(thinned(values), np.linspace(0.01, 0.99, KNOTS))
+        knots = (2 * ranks + np.linspace(ranks[0], ranks[-1], KNOTS)) / 3  # mostly where the data are
         varied = len(np.unique(ranks)) > 2
         return cls(name, centre, spread, ((knots - centre) / spread).tolist() if varied else [], least)
 
@@ -72,13 +81,19 @@ class Number:
         return read[None]
 
     def curve(self, read: Array) -> Array:
-        """Rounded hinges. Equal penalties on their weights penalise curvature, as in a smoothing spline."""
-        knots = np.array(self.knots)[:, None]
-        gaps = (knots[2:] - knots[:-2]) / 2
-        return np.asarray(np.sqrt(np.square(read - knots[1:-1]) + gaps**2) / 2)
+        return _hinges(read, np.array(self.knots[::3]), 1.4)
+
+    def ripple(self, read: Array) -> Array:
+        return _hinges(read, np.array(self.knots), 0.7)
 
     def __str__(self) -> str:
         return self.name if self.least is None else f"log({self.name})"
+
+
+def _hinges(read: Array, knots: Array, rounding: float) -> Array:
+    """Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline."""
+    places, widths = knots[:, None], rounding * np.gradient(knots)[:, None]
+    return np.asarray(np.sqrt(np.square(read - places) + widths**2) - np.hypot(places, widths)) / 2
 
 
 @dataclass(frozen=True)
@@ -167,8 +182,8 @@ class Design(dict[Block, Array]):
             features = np.ones((1, self.rows))
         elif kind == "main":
             features = np.concatenate([self[ONE], *(self["line", i, -1] for i in range(len(self.parents)))])
-        elif kind == "product":
-            first, second = self["line", i, -1], self["line", j, -1]
+        elif j >= 0:
+            first, second = self["line" if kind == "product" else "curve", i, -1], self["line", j, -1]
             features = (first[:, None] * second).reshape(len(first) * len(second), self.rows)
         else:
             features = getattr(self.parents[i], kind)(self.read[i])

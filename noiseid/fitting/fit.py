@@ -92,7 +92,5 @@ def _require_variety(name: str, member: str, values: Array, kind: Kind) -> None:
 
 
 def _ranges(parents: Columns) -> dict[str, tuple[float, float]]:
-    numeric = {
-        name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object
-    }
+    numeric = {name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object}
     return {name: (float(values.min()), float(values.max())) for name, values in numeric.items()}

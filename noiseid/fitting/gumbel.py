@@ -12,7 +12,8 @@ import numpy as np
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
 from noiseid.fitting.encoding import MAIN, Block, Design, encode, level_values, positions
 from noiseid.fitting.optimiser import deadline, shuffled
-from noiseid.fitting.selection import BENDS, MOST_WEIGHTS, RECHECK, blocks, promise
+from noiseid.fitting.proposals import MOST_WEIGHTS, blocks, promise
+from noiseid.fitting.selection import RECHECK
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Sampler, State, Training, Uniforms
@@ -38,9 +39,7 @@ class GumbelMax(Fitted):
     def predict(self, inputs: Columns) -> Array:
         noise = inputs[self.noise]
         chunks = self.conditioner.design(inputs, len(noise)).chunks()
-        best = [
-            (noise[rows] + self.conditioner(chunk)["location"].T).argmax(axis=1) for rows, chunk in chunks
-        ]
+        best = [(noise[rows] + self.conditioner(chunk)["location"].T).argmax(axis=1) for rows, chunk in chunks]
         return np.asarray(level_values(Kind("categorical", self.levels))[np.concatenate(best)])
 
     def abduct(self, value: Array, inputs: Columns) -> Sampler:
@@ -144,9 +143,7 @@ def _optimise(
             raise StopIteration
 
     options = {"maxiter": steps, "ftol": 0.02 / design.rows}
-    found = minimize(
-        objective, 0 * start.ravel(), jac=True, method="L-BFGS-B", callback=watch, options=options
-    )
+    found = minimize(objective, 0 * start.ravel(), jac=True, method="L-BFGS-B", callback=watch, options=options)
     parts = np.split(unpack(found.x), np.cumsum(widths)[:-1], axis=1)
     return replace(conditioner, weights=dict(zip(conditioner.weights, map(np.array, parts), strict=True)))
 
@@ -157,13 +154,13 @@ def _promising(conditioner: Conditioner, design: Design, seen: Array) -> dict[Bl
     common = np.argsort(-chances.sum(axis=1))[:12]
     residuals = chances[common] - (seen[: design.rows] == common[:, None])
     present = np.concatenate([design[block] for _, block in conditioner.weights])
-    offered = dict.fromkeys(block for each in residuals[:3] for block in blocks(design, BENDS, each, most=3))
+    offered = dict.fromkeys(
+        block for each in residuals[:3] for block in blocks(design, ("curve", "product"), each, most=3)
+    )
     gains = {}
     for block in offered:
         if ("location", block) not in conditioner.weights and len(design[block]) <= MOST_WEIGHTS // 4:
-            fresh = (
-                design[block] - np.linalg.lstsq(present @ present.T, present @ design[block].T)[0].T @ present
-            )
+            fresh = design[block] - np.linalg.lstsq(present @ present.T, present @ design[block].T)[0].T @ present
             curvatures = np.array([(fresh * p * (1 - p)) @ fresh.T for p in chances[common]])
             gains[block] = promise(residuals @ fresh.T, curvatures)
     best = sorted(gains, key=gains.__getitem__, reverse=True)[:3]

@@ -58,8 +58,7 @@ def _complete(name: str, kind: Kind, seen: Array) -> Kind:
         wrong = list(seen[(seen < kind.low) | (seen > kind.high) | uncountable])
     if wrong:
         raise NoiseIdError(
-            f"{name} is {kind}, but the data hold {listing(map(literal, wrong), most=5)}. "
-            "Correct the data or the kind."
+            f"{name} is {kind}, but the data hold {listing(map(literal, wrong), most=5)}. Correct the data or the kind."
         )
     if kind.levels or kind.type in ("continuous", "count"):
         return kind

@@ -45,9 +45,7 @@ class Link:
     def apply(self, values: Array) -> Array:
         linked = 0 if self.curved else values
         for way, margin, gap in self._sides(values):
-            linked = linked + way * (
-                np.log(gap) if self.curved else -(np.maximum(margin - gap, 0) ** 2) / gap
-            )
+            linked = linked + way * (np.log(gap) if self.curved else -(np.maximum(margin - gap, 0) ** 2) / gap)
         return self.standardise(linked)
 
     def log_slope(self, values: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from noiseid.fitting.conditioner import NETWORK, Conditioner, Term
-from noiseid.fitting.encoding import CHUNK, Design
+from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Training
 
@@ -22,6 +22,8 @@ whose outer products add up to its curvature."""
 Likelihood = Callable[[Mapping[str, Array], Array], tuple[float, Callable[[], Derivatives]]]
 """From the slots' outputs and the values: the total negative log-likelihood, and a way to its derivatives."""
 
+TOLERANCE = 0.15
+"""A gain in log-likelihood too small to go on for."""
 KEPT_ROWS = 50_000
 """Up to this many rows, features are built once. Beyond, memory matters more."""
 
@@ -91,7 +93,12 @@ class Estimate:
         weights = self.conditioner.weights
         return np.repeat([self.penalties[term] for term in weights], [each.size for each in weights.values()])
 
-    def cholesky(self, damping: Array | float = 0) -> Array:
+    def at(self, flat: Array) -> Conditioner:
+        shapes = self.conditioner.weights
+        weights = {term: flat[span].reshape(shapes[term].shape) for term, span in self.spans.items()}
+        return replace(self.conditioner, weights=weights)
+
+    def cholesky(self, damping: float = 0) -> Array:
         # The share of the diagonal covers the rounding that would make collinear features indefinite.
         diagonal = self.ridge + damping + 1e-11 * self.curvature.diagonal()
         return np.asarray(lapack.dpotrf(self.curvature + np.diag(diagonal), lower=True)[0])
@@ -100,6 +107,11 @@ class Estimate:
     def root(self) -> Array:
         """The posterior covariance is root' root."""
         return np.asarray(lapack.dtrtri(self.cholesky(), lower=True)[0])
+
+    @property
+    def slope(self) -> Array:
+        """The gradient of the objective."""
+        return np.asarray(self.gradient + self.ridge * self.flat)
 
     @property
     def objective(self) -> float:
@@ -151,40 +163,42 @@ def measure(
         slope, matrix = jacobian(conditioner.weights, differentiate(conditioner, outputs, derive), design)
         gradient += slope
         curvature += matrix @ matrix.T
-    return (
-        Estimate(conditioner, penalties, loss, gradient, curvature) if np.isfinite(curvature).all() else None
-    )
+    return Estimate(conditioner, penalties, loss, gradient, curvature) if np.isfinite(curvature).all() else None
 
 
-def optimise(
-    problem: Problem, estimate: Estimate, fixed: Callable[[Term], bool], steps: int, tolerance: float = 0.1
-) -> Estimate:
-    """Descend until two steps running gain less than the tolerance. Penalties move unless they are fixed."""
-    damping, gained = 1e-3 if any(slot == "hidden" for slot, _ in estimate.penalties) else 1e-6, math.inf
+def optimise(problem: Problem, estimate: Estimate, steps: int) -> Estimate:
+    """Descend until two steps running gain less than the tolerance."""
+    damping, gained = 1e-3 if ("hidden", ONE) in estimate.spans else 1e-6, math.inf
     for _ in range(steps):
-        slope = estimate.gradient + estimate.ridge * estimate.flat
-        brake = damping * estimate.curvature.diagonal()
+        slope, brake = estimate.slope, damping * problem.design.rows
         step = -lapack.dpotrs(estimate.cholesky(brake), slope, lower=True)[0]
         promised = step @ (brake * step - slope) / 2
-        if problem.late or (promised < tolerance / 2 and damping < 1e-4):
+        if problem.late or (promised < TOLERANCE / 2 and damping < 1e-4):
             break
-        flat, old = estimate.flat + step, estimate.conditioner
-        weights = {term: flat[span].reshape(old.weights[term].shape) for term, span in estimate.spans.items()}
-        ceiling = estimate.objective - estimate.ridge @ flat**2 / 2
-        trial = measure(problem, replace(old, weights=weights), estimate.penalties, ceiling)
-        if trial is None:
-            damping = max(damping * 6, 1e-5)
-            continue
-        gain = ceiling - trial.loss
-        damping *= 0.2 if gain > 0.7 * promised else 0.6 if gain > 0.3 * promised else 1.5
-        estimate = _reweigh(trial, fixed)
-        if gain + gained < 2 * tolerance:
-            break
-        gained = gain
+        for length in 1, 0.4, 0.12, 0.03:
+            flat = estimate.flat + length * step
+            ceiling = estimate.objective - estimate.ridge @ flat**2 / 2
+            if trial := measure(problem, estimate.at(flat), estimate.penalties, ceiling):
+                break
+        gain = ceiling - trial.loss if trial else 0
+        if length == 1:
+            damping *= 0.35 if gain > 0.7 * promised else 0.8 if gain > 0.3 * promised else 1.5
+        else:
+            damping = max(damping, 1e-5) / length
+        if trial:
+            estimate = _reweigh(trial)
+            if gain + gained < 2 * TOLERANCE:
+                break
+            gained = gain
     return estimate
 
 
-def _reweigh(estimate: Estimate, fixed: Callable[[Term], bool]) -> Estimate:
+def fixed(term: Term) -> bool:
+    """Whether the term keeps its penalty. So the evidence never shrinks a constant or a main effect."""
+    return term[1] in (ONE, MAIN)
+
+
+def _reweigh(estimate: Estimate) -> Estimate:
     """MacKay's rule: a term's penalty is its number of well-determined weights over their sum of squares."""
     free = [term for term in estimate.spans if not fixed(term)]
     if not free:

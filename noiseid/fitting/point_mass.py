@@ -43,9 +43,7 @@ class PointMass(Mechanism):
 
     def _place(self, value: Array) -> Array:
         low, high = self.bounds
-        return np.select(
-            [value == low, value == high, (low < value) & (value < high)], [LOW, HIGH, INSIDE], -1
-        )
+        return np.select([value == low, value == high, (low < value) & (value < high)], [LOW, HIGH, INSIDE], -1)
 
     def predict(self, inputs: Columns) -> Array:
         noise = inputs[self.gate.noise]
@@ -69,9 +67,7 @@ class PointMass(Mechanism):
         if free.any():
             found = self.inside.abduct(values, given)
             own = np.full(len(values), np.nan)
-            own[found.rows if isinstance(found, Pieces) else ...] = (
-                found.low if isinstance(found, Pieces) else found
-            )
+            own[found.rows if isinstance(found, Pieces) else ...] = found.low if isinstance(found, Pieces) else found
             # Measure from the nearer tail, where probabilities keep their digits.
             ends, share = np.array([low[free], -high[free]]), log_mass(low[free], high[free])
             below, above = np.logaddexp(log_ndtr(ends), share + log_ndtr([own, -own]))
@@ -96,9 +92,7 @@ class PointMass(Mechanism):
         return {"gate": self.gate.state(), "inside": inside, "bounds": self.bounds}
 
     def __str__(self) -> str:
-        atoms = [
-            bound for bound, at in zip(self.bounds, (LOW, HIGH), strict=True) if at in self.gate.kind.levels
-        ]
+        atoms = [bound for bound, at in zip(self.bounds, (LOW, HIGH), strict=True) if at in self.gate.kind.levels]
         return f"a point mass at {listing(map(literal, atoms))} ({self.gate}), and otherwise {self.inside}"
 
 

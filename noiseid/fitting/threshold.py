@@ -13,7 +13,8 @@ from scipy.special import log_ndtr, ndtr, ndtri
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
 from noiseid.fitting.encoding import ONE, Design, encode, level_values, positions
 from noiseid.fitting.optimiser import Derivatives, Problem, deadline, shuffled
-from noiseid.fitting.selection import BENDS, SAMPLE, Search, Slot
+from noiseid.fitting.proposals import BENDS, Slot
+from noiseid.fitting.selection import SAMPLE, Search
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Pieces, State, Training
 
@@ -124,8 +125,8 @@ def fit_threshold(training: Training, flexible: bool) -> Threshold:
         weights["cuts", ONE], slots["cuts"] = np.zeros((len(knots) - 1, 1)), Slot(len(knots) - 1, penalty=0.5)
     problem = Problem(partial(_likelihood, knots, np.diff(heights), last), design, position, stop)
     search = Search(problem.head(SAMPLE), slots)
-    estimate = search.explore(search.start(Conditioner(tuple(design.parents), weights)), training.seed)
-    conditioner = search.finish(estimate, problem)
+    located = search.locate(Conditioner(tuple(design.parents), weights))
+    conditioner = search.finish(search.challenge(located, located, training.seed), problem)
     stretch = np.exp(conditioner.weights.get(("cuts", ONE), np.zeros((0, 1))))[:, 0]
     heights = np.cumsum(np.r_[0, np.diff(heights) * stretch])
     if last > knots[-1]:  # beyond the data, a count's thresholds keep their last spacing on a root scale

@@ -1,0 +1,88 @@
+"""Where the search for a flow begins: the values that it sees, their scale, and a spline's first shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from noiseid.fitting.conditioner import LOCATION, Conditioner
+from noiseid.fitting.encoding import MAIN, ONE, Design
+from noiseid.fitting.link import Link
+from noiseid.fitting.proposals import blocks
+from noiseid.fitting.regression import least_squares
+from noiseid.model.kind import Array
+from noiseid_flows.flow import Chain
+from noiseid_flows.layers import BINS, BOUND
+
+GAPS = np.array([(low, high) for low in (-4, -1.5, 4) for high in (-4, -1.5, 4)][:-1], float)
+"""The parameters of learnt bounds to try first."""
+
+
+def spread_ties(values: Array, link: Link, rng: np.random.Generator) -> Array:
+    """Spread equal values evenly around their place, as widely as their number needs, so no density spikes."""
+    distinct, counts = np.unique(values, return_counts=True)
+    dust = 1e-7 * link.spread * rng.uniform(-1, 1, len(values))  # an exact relation has no best scale either
+    room = np.minimum(values - link.low, link.high - values)
+    if len(distinct) < len(values):
+        widths = np.maximum(np.diff(distinct).min(), 2.5 * link.spread * (counts - 1) / len(values))
+        places = (np.arange(len(values)) + 0.5 - np.repeat(counts.cumsum(), counts)) / np.repeat(counts, counts)
+        mixed = rng.permutation(len(values))
+        mixed = mixed[np.argsort(values[mixed])]
+        dust[mixed] += (places + 0.5) * np.minimum(np.repeat(widths, counts), room[mixed])
+    return np.asarray(values + np.clip(dust, -room / 2, room / 2))
+
+
+@dataclass(frozen=True)
+class Start:
+    """A scale on which to look for structure: a link, and maybe the parameters of learnt bounds."""
+
+    link: Link
+    chain: Chain
+    gaps: Array | None = None
+
+    def apply(self, values: Array) -> tuple[Array, float]:
+        """The values on this scale, and their total log-slope."""
+        context = {} if self.gaps is None else self.chain.context({"bounds": self.gaps[:, None]})
+        warped, log_slope = self.chain.forward(self.link.apply(values), context)
+        return warped.numpy(), float(log_slope.sum()) + self.link.log_slope(values).sum()
+
+
+def starts(links: list[Link], design: Design, values: Array, learn_bounds: bool) -> list[Start]:
+    """The plain scale, and any on which a rough fit to the design's rows is better; the likeliest first."""
+    found = [Start(link, Chain(*link.apply(np.array([values.min(), values.max()])).tolist())) for link in links]
+    found += [replace(found[0], gaps=gaps) for gaps in GAPS if learn_bounds]
+    warped, scores = map(np.array, zip(*(start.apply(values[: design.rows]) for start in found), strict=True))
+    features = design[MAIN]
+    for block in blocks(design, ("curve", "product"), warped[0] - warped[0].mean()):
+        if len(features) + len(design[block]) < min(design.rows / 10, 100):
+            features = np.concatenate([features, design[block]])
+    misses = warped - least_squares(features @ features.T, features @ warped.T).T @ features
+    scores -= design.rows * np.log(misses.std(axis=1) + 1e-9)
+    scores[1:] -= [2 if start.gaps is None else 8 for start in found[1:]]
+    kept = {0, len(links) - 1, int(scores.argmax())}
+    return [found[i] for i in sorted(kept, key=lambda i: -scores[i]) if scores[i] >= scores[0]]
+
+
+def misfit(noise: Array, cells: int = 24) -> float:
+    """What the log-likelihood would gain from a histogram of the noise, beyond what chance gives."""
+    counts = np.bincount((ndtr(noise) * (cells - 1e-9)).astype(int), minlength=cells) + 1e-9
+    return float(counts @ np.log(counts * cells / len(noise))) - cells / 2
+
+
+def with_spline(old: Conditioner, residuals: Array, slot: str, size: int) -> Conditioner:
+    """Replace the skew and tails by a spline that follows the residuals' own quantiles."""
+    centre, spread, rows = residuals.mean(), residuals.std(), len(residuals)
+    plot = (np.sort(residuals) - centre) / spread, ndtri((np.arange(rows) + 0.5) / rows)
+    x, y = (np.r_[-BOUND, np.clip(each, -BOUND, BOUND), BOUND] for each in plot)
+    # Knots at equal distances along the quantile plot fall both into modes and into the gaps between them.
+    inner = np.linspace(*np.quantile(x + y, [0.01, 0.99]), BINS - 1)
+    widths, heights = (np.log(np.diff(np.r_[-BOUND, np.interp(inner, x + y, c), BOUND]) + 0.05) for c in (x, y))
+    slopes = heights - widths
+    raw = np.r_[widths - widths.mean(), heights - heights.mean(), (slopes[1:] + slopes[:-1]) / 2]
+    weights = {term: each.copy() for term, each in old.weights.items() if term[0] != "tails"}
+    weights[slot, ONE] = np.r_[raw, np.zeros(size - len(raw))][:, None]
+    weights[LOCATION][0, 0] += centre * np.exp(weights["scale", ONE].item())
+    weights["scale", ONE] += np.log(spread)
+    return replace(old, weights=weights)

@@ -1,0 +1,147 @@
+"""Foretell which changes to a conditioner would raise its evidence, without fitting any."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from noiseid.fitting.conditioner import LOCATION, NETWORK, Conditioner, Term
+from noiseid.fitting.encoding import ONE, Block, Design
+from noiseid.fitting.optimiser import Derivatives, Estimate, Problem, differentiate, fixed, jacobian
+from noiseid.model.kind import Array
+
+BENDS = ("curve", "ripple", "product", "varying")
+UNITS = 10
+MOST_WEIGHTS = 120
+"""In any one optional term."""
+PENALTIES = np.logspace(-2, 7, 19)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A group of outputs that the likelihood understands, and takes to be zero when it is left out."""
+
+    size: int
+    reach: tuple[str, ...] = ()
+    """The types of block that may feed it."""
+    penalty: float = 1.0
+    """On its constant, or on the location's main effects."""
+    optional: bool = False
+
+
+HIDDEN = Slot(UNITS, ("line",), 0.3)
+
+
+class Promise(NamedTuple):
+    gain: float
+    penalty: float
+
+
+@np.errstate(all="ignore")
+def additions(problem: Problem, estimate: Estimate, slots: Mapping[str, Slot]) -> dict[Term, Promise]:
+    """A score test for each term that could be added, allowing for what the present weights can mimic."""
+    conditioner, candidates = estimate.conditioner, None
+    sums: dict[Term, list[Array]] = {}
+    for rows, design in problem.chunks():
+        outputs = conditioner(design)
+        idle = {name: np.zeros((slot.size, design.rows)) for name, slot in slots.items() if "one" in slot.reach}
+        _, derive = problem.likelihood(idle | outputs, problem.values[rows])
+        derivatives = differentiate(conditioner, outputs, derive)
+        _, present = jacobian(conditioner.weights, derivatives, design)
+        if candidates is None:
+            candidates = list(_candidates(slots, derivatives, design, conditioner.weights))
+        for term in candidates:
+            slope, matrix = jacobian([term], derivatives, design)
+            parts = [slope, matrix @ matrix.T, present @ matrix.T]
+            sums[term] = [a + b for a, b in zip(sums[term], parts, strict=True)] if term in sums else parts
+    found, unspent = {}, estimate.root @ estimate.slope
+    for term, (slope, curvature, overlap) in sums.items():
+        shared = estimate.root @ overlap
+        if np.isfinite(fresh := curvature - shared.T @ shared).all():
+            penalties = np.array([slots[term[0]].penalty]) if fixed(term) else PENALTIES
+            found[term] = promise(slope - unspent @ shared, fresh, penalties)
+    return found
+
+
+def contribution(estimate: Estimate, term: Term) -> float:
+    """What a present term adds to the evidence: its prior over its posterior density at zero."""
+    span = estimate.spans[term]
+    variances, axes = np.linalg.eigh(estimate.root[:, span].T @ estimate.root[:, span])
+    variances = np.maximum(variances, 1e-100)
+    return float(((estimate.flat[span] @ axes) ** 2 / variances + np.log(variances * estimate.ridge[span])).sum() / 2)
+
+
+def promise(slope: Array, curvature: Array, penalties: Array = PENALTIES) -> Promise:
+    """The most that new weights can add to the evidence of a quadratic loss, and the penalty that gets it."""
+    strengths, axes = np.linalg.eigh(curvature)
+    total = np.maximum(strengths.ravel(), 0) + penalties[:, None]
+    gains = ((slope[..., None, :] @ axes).ravel() ** 2 / total - np.log(total / penalties[:, None])).sum(axis=1) / 2
+    return Promise(float(gains.max()), float(penalties[gains.argmax()]))
+
+
+def _candidates(
+    slots: Mapping[str, Slot], derivatives: Derivatives, design: Design, present: Collection[Term]
+) -> Iterator[Term]:
+    for name in (name for name in slots if name in derivatives):
+        for block in blocks(design, slots[name].reach, derivatives[name][0, 0]):
+            early = block[0] == "ripple" and (name, ("curve", block[1], -1)) not in present
+            if not early and (name, block) not in present and slots[name].size * len(design[block]) <= MOST_WEIGHTS:
+                yield name, block
+
+
+def blocks(design: Design, kinds: Collection[str], residuals: Array, most: int = 4) -> Iterator[Block]:
+    """The blocks of these types that deserve a trial: of the many pairs, those most like the residuals."""
+    parents = design.parents
+    yield from [ONE] * ("one" in kinds) + [NETWORK] * ("network" in kinds and NETWORK in design)
+    for i, parent in enumerate(parents):
+        own = ("line", "curve", "ripple") if parent.knots else ("line",)
+        yield from ((kind, i, -1) for kind in own if kind in kinds)
+    narrow = [i for i, parent in enumerate(parents) if parent.width <= MOST_WEIGHTS // 4]
+    if "product" not in kinds or not narrow:
+        return
+    lines = np.concatenate([design["line", i, -1] for i in narrow])
+    starts = np.cumsum([0] + [parents[i].width for i in narrow[:-1]])
+
+    def likeness(first: Array) -> Array:
+        weighted = first * residuals
+        scores = (weighted @ lines.T) ** 2 / (weighted**2 @ (lines**2).T + 1e-12) - 1
+        return np.asarray(np.add.reduceat(np.add.reduceat(scores, starts, axis=0), starts, axis=1))
+
+    def best(kind: str, scores: Array, allowed: Callable[[int, int], bool]) -> Iterator[Block]:
+        pairs = ((narrow[k // len(narrow)], narrow[k % len(narrow)]) for k in np.argsort(-scores, axis=None))
+        return islice(((kind, i, j) for i, j in pairs if allowed(i, j)), most)
+
+    scores = likeness(lines)
+    yield from best("product", scores, lambda i, j: i < j or (i == j and bool(parents[i].knots)))
+    if "varying" in kinds and len(narrow) > 1:
+        # One even and one odd bend stand in for a whole curve.
+        odd = np.tanh(2 * lines)
+        even = odd**2 - np.mean(odd**2, axis=1, keepdims=True)
+        odd -= lines * ((odd * lines).sum(axis=1) / ((lines**2).sum(axis=1) + 1e-12))[:, None]
+        scores += likeness(even) + likeness(odd)
+        yield from best("varying", scores, lambda i, j: i != j and bool(parents[i].knots))
+
+
+def network(old: Conditioner, design: Design, rng: np.random.Generator) -> Conditioner | None:
+    """A conditioner in which a hidden layer mimics the location's interactions, or else its curves."""
+    bent = [block for slot, block in old.weights if slot == "location" and block[0] in BENDS]
+    inputs = {i for _, *pair in bent if pair[1] not in (-1, pair[0]) for i in pair} or {i for _, i, _ in bent}
+    replaced = [("location", (kind, i, j)) for kind, i, j in bent if i in inputs and i != j]
+    if not replaced or any(old.parents[i].width * UNITS > MOST_WEIGHTS for i in inputs):
+        return None
+    hidden = {("hidden", ONE): rng.normal(size=(UNITS, 1))}
+    for i in sorted(inputs):
+        hidden["hidden", ("line", i, -1)] = rng.normal(0, 1.5 / math.sqrt(len(inputs)), (UNITS, old.parents[i].width))
+    wanted = sum(old.weights[term] @ design[term[1]] for term in replaced)
+    Conditioner(old.parents, hidden)(design)
+    features = np.concatenate([design[NETWORK], design[LOCATION[1]]])
+    gram = features @ features.T
+    solved = np.linalg.solve(gram + np.diag(1e-4 * gram.diagonal() + 1e-6), features @ np.transpose(wanted)).T
+    weights = {term: each for term, each in old.weights.items() if term not in replaced}
+    weights |= {LOCATION: weights[LOCATION] + solved[:, UNITS:], ("location", NETWORK): solved[:, :UNITS]}
+    return replace(old, weights=weights | hidden)
