@@ -15,7 +15,7 @@ from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.model import Model
 from noiseid.planning.bayes_ball import Observed
 from noiseid.symbolic import expressions as ex
-from noiseid.symbolic.actions import level, scalar
+from noiseid.symbolic.actions import level
 
 Names = Any
 """A variable's name, or several."""
@@ -49,7 +49,7 @@ class Unit:
             if model.kind(name).shape:
                 self.values[name] = np.asarray(value)[None]
             elif value is not None and str(value) not in ("nan", "<NA>"):
-                self.values[name] = level(name, scalar(value), model.kind(name))
+                self.values[name] = level(model, name, value)
 
     def evidence(self, hidden: Collection[str] = ()) -> Evidence:
         seen = {name: value for name, value in self.values.items() if name not in hidden}
@@ -138,7 +138,7 @@ class Arrays:
     def convert(self, name: str, raw: Any) -> Array:
         from noiseid.api.columns import convert  # it loads pandas
 
-        column = convert(name, raw, self.model.kinds.get(name), self.where)
+        column = convert(name, raw, self.model.known_kind(name), self.where)
         if len(column) != self.rows:
             raise NoiseIdError(f"{name} has {len(column):,} values for {self.rows:,} rows.")
         return column

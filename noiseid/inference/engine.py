@@ -240,7 +240,7 @@ class Enumeration:
             )
         kind = self.batch.model.kind(node.name)
         if not node.original and kind.levels:
-            spelling = {value: known_level(node.name, value, kind) for value in set(result.tolist())}
+            spelling = {value: known_level(self.batch.model, node.name, value) for value in set(result.tolist())}
             if any(old != new for old, new in spelling.items()):
                 return np.array([spelling[value] for value in result.tolist()], object)
         if result.dtype == object and not self.batch.exact and not isinstance(result[0], str):

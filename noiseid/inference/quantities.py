@@ -33,7 +33,7 @@ def expression(model: Model, statement: Statement, world: int, named: Mapping[st
     if isinstance(statement, Mapping):
         values = {str(n) if str(n) in named else model.variable(n, "ask about"): v for n, v in statement.items()}
         expr = sympy.Mul(*(
-            ex.Equal(ex.symbol(n), ex.adopt(ex.lift(scalar(v) if n in named else level(n, scalar(v), model.kind(n)))))
+            ex.Equal(ex.symbol(n), ex.adopt(ex.lift(scalar(v) if n in named else level(model, n, v))))
             for n, v in values.items()
         ))  # fmt: skip
     elif isinstance(statement, sympy.Basic):

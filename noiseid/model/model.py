@@ -117,6 +117,10 @@ class Model:
     def kind(self, name: str) -> Kind:
         return self.kinds.get(name, _CONTINUOUS)
 
+    def known_kind(self, name: str) -> Kind | None:
+        """None where data may yet show the variable to have labels."""
+        return self.kinds.get(name, _CONTINUOUS if name in self.mechanisms else None)
+
     def variable(self, name: object, purpose: str) -> str:
         """The variable of this name, or an error that begins "Cannot <purpose>"."""
         if str(name) not in self.parents:

@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 
 from noiseid.model.errors import NoiseIdError, listing, suggestion
-from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.kind import Array, Columns
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Rule
 from noiseid.model.model import Model, reach
@@ -94,8 +94,7 @@ def constant(model: Model, name: str, text: str) -> Any:
         value = ex.lower(reader.expression(tree(text, "expr")))
     except (NoiseIdError, StopIteration) as error:
         words = set(re.findall(r"\w+", text))
-        undecided = name not in model.mechanisms and name not in model.kinds  # data may show labels
-        if undecided and text and not words & model.parents.keys() and not text.startswith("="):
+        if model.known_kind(name) is None and text and not words & model.parents.keys() and not text.startswith("="):
             return text
         raise NoiseIdError(
             f"Cannot set {name} to {text!r}: after = comes a number, a level or a declared param. For a "
@@ -116,7 +115,7 @@ def _action(model: Model, name: str, given: Any, column: Callable[[str, Any], Ar
             return Action("hard", f"{shown} = any value")
         if np.ndim(value):
             return Action("hard", f"{shown} = one value per row", column(name, value))
-        value = level(name, scalar(_present(name, value)), model.kind(name))
+        value = level(model, name, _present(name, value))
         return Action("hard", f"{shown} = {value}", value)
     soft, rule = isinstance(given, Soft), given.rule
     if rule is None:
@@ -126,7 +125,7 @@ def _action(model: Model, name: str, given: Any, column: Callable[[str, Any], Ar
         built = _equation(model, name, rule, soft)
         text = str(built)
     elif isinstance(rule, Mapping):
-        table = {level(name, scalar(old), model.kind(name)): new for old, new in rule.items()}
+        table = {level(model, name, old): new for old, new in rule.items()}
         built, text = _function(name, lambda value: table.get(value, value)), f"{dict(rule)}"
     elif callable(rule):
         built, text = _function(name, rule), f"{getattr(rule, '__name__', 'f').strip('<>')}({shown})"
@@ -154,16 +153,17 @@ def scalar(value: Any) -> Any:
     raise NoiseIdError(f"{value!r} is neither a number nor a label.")
 
 
-def level(name: str, value: Any, kind: Kind) -> Any:
-    """The variable's own spelling of a value. Refuses one that is not among its levels."""
-    if value in kind.levels:
+def level(model: Model, name: str, value: Any) -> Any:
+    """The variable's own spelling of a value. Refuses one that it cannot take."""
+    kind, value = model.known_kind(name), scalar(value)
+    if kind is None or value in kind.levels or (kind.type in ("ordered", "categorical") and not kind.levels):
         return value
     if kind.labelled:
         text = f"{value:g}" if isinstance(value, float) else str(value).strip().casefold()
         alike = [known for known in kind.levels if str(known).casefold() == text]
         if len(alike) == 1:
             return alike[0]
-    elif not (kind.levels and (kind.type == "categorical" or isinstance(value, str))):
+    elif kind.type != "categorical" and not isinstance(value, str):
         return value
     raise unknown_level(name, value, kind)
 

@@ -1,0 +1,90 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import noiseid as ni
+from noiseid.cli.main import main
+
+PAPER = "X := e_X + 1; Y := X^2 + e_Y; Z := 2*Y + X + e_Z; e_X, e_Y, e_Z ~ DiscreteUniform(-5, 5)"
+LINEAR = "X := Normal(0, 1); W := 2*X + Normal(0, 1); Y := X + 3*W + Normal(0, 1)"
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["noiseid", *words])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_plan_loads_nothing_heavy():
+    heavy = "print({'torch', 'pandas', 'scipy', 'hypothesis'} & sys.modules.keys())"
+    code = f"import atexit, sys; atexit.register(lambda: {heavy}); from noiseid.cli.main import main; main()"
+    words = [sys.executable, "-Ic", code, "plan", PAPER, "--do", "Y = 5", "--json"]
+    plan, loaded = subprocess.run(words, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert json.loads(plan) == {"noises": ["e_Z"], "mechanisms": ["Z"], "columns": ["X", "Y", "Z"], "prior": []}
+    assert loaded == "set()"
+
+
+def test_one_unit(run):
+    words = "answer", PAPER, "--given", "X=1", "--given", "Y=2", "--given", "Z=4", "--do", "Y = 5"
+    assert run(*words) == (0, "Z_cf = 10\n", "")
+    assert json.loads(run(*words, "--json")[1]) == {"Z_cf": 10}
+
+
+def test_a_late_blank_adds_interval_columns_to_every_row(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    (tmp_path / "in.csv").write_text("id,X,W,Y\n" + "007,1,3,12\n" * 1_500 + "008,1,,12\n")
+    status, out, _ = run("answer", LINEAR, "in.csv", "--do", "W = 0")
+    lines = out.splitlines()
+    assert status == 0 and lines[0] == "id,X,W,Y,Y_cf,Y_cf_low,Y_cf_high" and lines[1].startswith("007,1,3,12,")
+    table = pd.read_csv(io.StringIO(out)).iloc[:, 4:]
+    assert table.iloc[0].tolist() == [3, 3, 3] and table.iloc[-1].tolist() == pytest.approx(
+        [1.5, -0.06, 3.06], abs=0.01
+    )
+
+
+@pytest.mark.filterwarnings("default::noiseid.NoiseIdWarning")
+def test_answer_fits_what_blanks_need_and_agrees_with_a_saved_model(run, tmp_path):
+    rows = ni.SCM.parse(LINEAR).sample(300, seed=0)
+    rows.loc[5, "W"] = None
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    graph, question = "X -> W, Y; W -> Y", ("--do", "W = 0")
+    status, out, err = run("answer", graph, "in.csv", *question)
+    assert status == 0 and "Fitted Y on 299 rows" in err and "Fitted W on 299 rows" in err and "Assumes" in err
+    assert run("fit", graph, "in.csv", "-o", "model.nid")[0] == 0
+    assert run("answer", "model.nid", "in.csv", *question, "-o", "out.csv")[:2] == (0, "")
+    assert (tmp_path / "out.csv").read_text() == out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["plan", "nowhere.scm", "--do", "X"], "nowhere.scm"),
+        (["plan", PAPER], "--do"),
+        (["plan", PAPER, "--do", "Q\x1b[2J = 1"], r"Q\x1b[2J"),
+        (["answer", PAPER, "--do", "X = 2", "--given", "X=1", "--given", "Y=7"], "e_Y would be 6"),
+        (["answer", PAPER, "in.csv", "--do", "X = 2"], "no column 'Y'"),
+        (["answer", PAPER, "in.csv", "--do", "X = 2", "-o", "in.csv"], "also an input"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(run, tmp_path, words, message):
+    (tmp_path / "in.csv").write_text("X,Z\n1,4\n")
+    status, out, err = run(*words)
+    assert (status, out) == (2, "") and message in err and "\x1b" not in err and err.count("\n") == 1
+
+
+def test_the_demo(run):
+    status, out, _ = run("demo")
+    assert status == 0 and "Abduct 2 of 4 noises" in out and "Fitted 2 of 4 mechanisms" in out
+    _, amount, as_other, *_ = next(line for line in reversed(out.splitlines()) if line.startswith("female")).split()
+    assert float(as_other) > float(amount)

@@ -1,0 +1,89 @@
+from fractions import Fraction as F
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+
+import noiseid as ni
+
+HIDDEN = ni.SCM.parse("latent H; H := Gamma(2, 1); X := H + Laplace(0, 1); Y := X*H + Normal(0, 1)")
+
+
+def test_a_long_hidden_chain_is_exact():
+    links = (f"V{i + 1} := xor(V{i}, Bernoulli(1/100))" for i in range(199))
+    scm = ni.SCM.parse("V0 := Bernoulli(1/2); " + "; ".join(links))
+    law = scm.distribution({"V0": 0}, do="V0 = 1", targets="V199")
+    assert law.exact and law.mean() == (1 + F(49, 50) ** 199) / 2
+    assert scm.counterfactual({"V0": 0, "V199": 1}, do="V0 = 1", targets="V199") == {"V199": 0}
+
+
+def test_a_hidden_markov_chain_with_evidence_at_each_step_is_exact():
+    links = (f"V{i + 1} := xor(V{i}, Bernoulli(0.1)); O{i} := xor(V{i + 1}, Bernoulli(0.2))" for i in range(60))
+    scm, belief = ni.SCM.parse("V0; " + "; ".join(links)), F(0)
+    for i in range(60):
+        prior, hit = F(1, 10) + F(8, 10) * belief, F(8, 10) if i % 3 else F(2, 10)
+        belief = prior * hit / (prior * hit + (1 - prior) * (1 - hit))
+    law = scm.distribution({"V0": 0} | {f"O{i}": int(i % 3 > 0) for i in range(60)}, do="V0 = 1", targets="V60")
+    assert law.exact and law.mean() == 1 - belief
+
+
+def test_sampling_matches_quadrature_within_its_stated_error():
+    def density(h, power):
+        return h**power * stats.gamma.pdf(h, 2) * stats.laplace.pdf(1 - h) * stats.norm.pdf(2 - h)
+
+    mean = 2 + integrate.quad(density, 0, 12, (1,), points=[1])[0] / integrate.quad(density, 0, 12, (0,), points=[1])[0]
+    law = HIDDEN.distribution({"X": 1, "Y": 2}, do="X = 2")
+    assert not law.exact and 5_000 < law.effective_sample_size < 20_000
+    assert abs(law.mean() - mean) < 3 * law.standard_error() < 0.02
+    assert law.probability(f"Y <= {law.quantile('Y', 0.3)}") == pytest.approx(0.3, abs=1e-3)
+
+
+def test_a_rows_draws_do_not_depend_on_its_neighbours():
+    rows = HIDDEN.sample(30, seed=1)
+    whole = HIDDEN.distribution(rows, do="X = 2").mean()
+    assert HIDDEN.distribution(rows[::-7], do="X = 2").mean().to_numpy() == pytest.approx(whole[::-7], rel=1e-12)
+    assert not np.allclose(HIDDEN.distribution(rows, do="X = 2", seed=1).mean(), whole, rtol=1e-9)
+
+
+def test_sharp_evidence_gets_more_draws_or_a_refusal():
+    text = "latent H; X; H := Laplace(0, 1); W := H^3 + H + Normal(0, {}); Y := X*H"
+    law = ni.SCM.parse(text.format(0.01)).distribution({"W": 2}, do="X = 3", draws=400)
+    assert law.effective_sample_size >= 100 and law.mean() == pytest.approx(3, abs=0.01)
+    with pytest.raises(ni.NoiseIdError, match="too unlikely to sample"):
+        ni.SCM.parse(text.format(1e-9)).distribution({"W": 2}, do="X = 3")
+
+
+def test_a_noiseless_observation_of_a_hidden_variable_is_solved_for():
+    scm = ni.SCM.parse("X; H := Gamma(2, 1); S := exp(H); Y := X*H")
+    assert scm.counterfactual({"S": 2.0}, do="X = 3", targets="Y")["Y"] == pytest.approx(3 * np.log(2))
+
+
+def test_singular_gaussian_evidence():
+    scm = ni.SCM.parse("A := Normal(0, 1); B := Normal(0, 2); S := A + B; T := 2*A + 2*B; Y := A + 3*B")
+    law = scm.distribution({"S": 5, "T": 10}, do="A = 0", targets="Y")
+    assert law.exact and (law.mean(), law.var()) == (12, F(36, 5))
+    with pytest.raises(ni.NoiseIdError, match="impossible"):
+        scm.distribution({"S": 5, "T": 11}, do="A = 0", targets="Y")
+
+
+def test_bounded_noise_must_fit_even_where_it_cancels():
+    scm = ni.SCM.parse("X; W := X + Uniform(0, 1); Y := W + Uniform(0, 1)")
+    assert scm.counterfactual({"X": 0, "Y": 1}, do="X = 1", targets="Y") == {"Y": 2}
+    with pytest.raises(ni.NoiseIdError, match="impossible"):
+        scm.counterfactual({"X": 0, "Y": 3}, do="X = 1", targets="Y")
+
+
+def test_an_atom_outweighs_a_density():
+    scm = ni.SCM.parse("X; H := Bernoulli(1/2); W := H*Normal(0, 1); Y := X*H")
+    assert scm.distribution({"W": 0}, do="X = 1").mean("Y") == 0
+    assert scm.counterfactual({"W": 0.1}, do="X = 1") == {"Y": 1}
+
+
+def test_a_blank_is_partial_evidence_for_its_row_alone():
+    scm = ni.SCM.parse("X := Normal(0, 1); W := 2*X + Normal(0, 1); Y := X + 3*W + Normal(0, 1)")
+    law = scm.distribution(pd.DataFrame({"X": 1, "W": [3, None, 3], "Y": [12, 12, None]}), do="W = 0")
+    assert law.exact and law.mean().tolist() == pytest.approx([3, 1.5, 1])
+    assert law.var().tolist() == pytest.approx([0, 0.9, 1])
+    assert law.probability("Y > 1.5").tolist() == pytest.approx([1, 0.5, stats.norm.sf(0.5)])
+    assert law.summary()["Y", "95%"].tolist() == pytest.approx([3, 1.5 + 1.644854 * 0.9**0.5, 2.644854])
