@@ -111,8 +111,10 @@ class Probe:
         return True
 
     def round_trip(self) -> bool:
-        values = self.training.values
-        require(_near(self.predict(self.abduct(values)), values), "The abducted noise gives another value.")
+        """The data get more slack, since they may lie so deep in a tail that floats cannot tell noises apart."""
+        data = self.training.values
+        for values, scale in (self.predict(self.draw()), 1), (data, 1 if self.kind.discrete else 10 * np.ptp(data)):
+            require(_near(self.predict(self.abduct(values)), values, scale), "The abducted noise gives another value.")
         return True
 
     def posterior(self) -> bool:
@@ -197,9 +199,9 @@ class Probe:
         require(np.array_equal(other.predict({**self.parents(), "e_Y": noise}), self.predict(noise)), "They differ.")
 
 
-def _near(a: Array, b: Array) -> bool:
+def _near(a: Array, b: Array, scale: float = 1) -> bool:
     """Networks for arrays compute in single precision."""
-    return a.shape == b.shape and bool(close(a, b, 1.0, 1e-4).all())
+    return a.shape == b.shape and bool(close(a, b, scale, 1e-4).all())
 
 
 def _equal(a: Columns, b: Columns) -> bool:

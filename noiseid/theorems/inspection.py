@@ -23,7 +23,7 @@ from noiseid.model.query import Function, Query, World
 from noiseid.planning.plan import Plan
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close, floats
+from noiseid.symbolic.evaluation import close, evaluate, floats
 from noiseid.symbolic.measure import support
 from noiseid.theorems import statements
 from noiseid.theorems.oracle import Answer, Oracle, count, every_unit
@@ -145,12 +145,22 @@ class Inspection:
         case = self._case(units, {noise: values[::-1] for noise, values in units.items()})
         return f"sampling: {SAMPLE} units" + ", normal where no law is given" * (not all(laws.values())), case
 
+    @cached_property
+    def formulas(self) -> Mapping[str, ex.Expr]:
+        with suppress(NoiseIdError):
+            return derive(self.symbolic_plan.network).outputs if self.exact else {}
+        return {}
+
     def formula_agrees(self, case: Case) -> bool:
         """The planned formula, with the observed variables written out in the noises, is the full answer."""
-        observed = {name: ex.lift(values[0]) for name, values in case.factual.items()}
-        for name, formula in derive(self.symbolic_plan.network).outputs.items():
-            require(same(np.array([ex.substitute(formula, observed)]), case.after[name]), f"{name}'s formula differs.")
-        return True
+        for name, formula in self.formulas.items():
+            if case is self.symbols:
+                values = np.array([ex.substitute(formula, {n: ex.lift(x[0]) for n, x in case.factual.items()})])
+            else:
+                settings = {f"{n}'": case.after[n] for n in case.oracle.actions}
+                values = evaluate(formula, {**case.factual, **settings}, bool(self.population))
+            require(same(np.resize(values, count(case.units)), case.after[name]), f"{name}'s formula is wrong.")
+        return bool(self.formulas)
 
     def engine_agrees(self, case: Case) -> bool:
         """In a finite model, exactly: for the evidence given, and for some others that can occur."""
@@ -194,12 +204,11 @@ class Inspection:
             statements.parts_exact: "a generic model on this graph",
         }
         bare = Case(self.oracle, self.plan.query.targets, dict.fromkeys(self.observed), {}, {}, needs(self.plan), None)
-        for claim, statement in STATEMENTS.items():
+        for claim, statement in {**STATEMENTS, "The formula is the full answer": self.formula_agrees}.items():
             if statement in own_models:
                 yield from _judge(claim, statement, lambda statement=statement: (own_models[statement], bare))
             else:
                 yield from self._by_symbols(claim, statement) or _judge(claim, statement, lambda: self.numbers)
-        yield from self._by_symbols("The formula is the full answer", self.formula_agrees)
         yield from _judge(ENGINE, self.engine_agrees, lambda: self.numbers)
 
     def _by_symbols(self, claim: str, statement: Callable[[Case], bool]) -> list[Finding]:

@@ -24,7 +24,7 @@ LAWS: dict[str, dict[Any, Fraction]] = {
     "DiscreteUniform(0, 2)": dict.fromkeys([0, 1, 2], _THIRD),
     "Categorical({0: 1/2, -1: 1/6, 2: 1/3})": {0: Fraction(1, 2), -1: Fraction(1, 6), 2: _THIRD},
     # This noise is only ever compared with whole numbers, so the middle of each third stands for all of it.
-    UNIFORM: {Fraction(odd, 2): _THIRD for odd in (1, 3, 5)},
+    UNIFORM: dict.fromkeys([0.5, 1.5, 2.5], _THIRD),
     # A few values, for the claims that hold under any law. Answers use the normal law itself.
     NORMAL: {-1: Fraction(1, 2), 2: Fraction(1, 2)},
 }
@@ -61,7 +61,8 @@ class Problem:
 
     @cached_property
     def population(self) -> tuple[Columns, Array]:
-        return every_unit({noise: LAWS[law] for noise, law in self.laws.items()})
+        """With weights in sixths, since whole numbers multiply far faster than fractions."""
+        return every_unit({noise: {x: int(6 * p) for x, p in LAWS[law].items()} for noise, law in self.laws.items()})
 
     @cached_property
     def answer(self) -> Answer:

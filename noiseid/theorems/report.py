@@ -46,7 +46,8 @@ class Report:
         rows = [("Claim", "Checked on", "Verdict"), *(finding[:3] for finding in self.findings)]
         claims, methods = (max(len(row[column]) for row in rows) for column in (0, 1))
         table = "\n".join(f"{claim:{claims}}  {method:{methods}}  {verdict}" for claim, method, verdict in rows)
-        details = [f"{each.claim}:\n{indent(each.detail, '  ')}" for each in self.findings if each.detail]
+        first = {each.detail: each.claim for each in reversed(self.findings) if each.detail}
+        details = [f"{claim}:\n{indent(detail, '  ')}" for detail, claim in reversed(first.items())]
         open_ = sum(finding.verdict == UNDECIDED for finding in self.findings)
         ending = "Passed" if self.passed else f"Failed: {len(self.failures)} of {len(self.findings)} claims"
         ending += f", with {open_} undecided." if open_ else "."

@@ -21,6 +21,8 @@ from noiseid.theorems.report import FAILED, HOLDS, VACUOUS, Finding, Report, Vio
 from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, Needs, noises_suffice
 from noiseid.theorems.strategies import pairs, problems
 
+PHASES = (hypothesis.Phase.generate, hypothesis.Phase.shrink)
+
 Planner = Callable[[Problem], Sequence[Needs]]
 """Gives the plans for the graph, the equations and the unit."""
 Engine = Callable[[Problem, tuple[str, ...]], Answer]
@@ -35,7 +37,7 @@ def smallest(
         max_examples=tries,
         database=None,
         deadline=None,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=PHASES,
         verbosity=hypothesis.Verbosity.quiet,
     )
     home = configuration.storage_directory(intent_to_write=False).home_directory
@@ -112,28 +114,35 @@ def search(
     claims: Sequence[str] = tuple(CLAIMS),
     progress: Callable[[float], None] = lambda share: None,
 ) -> Report:
-    """Each claim's verdict. Once one breaks, the search shrinks that failure and starts again without the claim."""
-    tried, drawn = Counter[str](), list[None]()
-    broken: dict[str, str] = {}
+    """Each claim's verdict. A failure is shrunk, and the search starts again with the claims that survive it."""
+    tried, drawn, broken = Counter[str](), set[str](), list[str]()
+
+    def complaint(claim: str, trial: Trial) -> str:
+        try:
+            tried[claim] += CLAIMS[claim](trial)
+        except Exception as error:  # a crash or a refusal breaks the claim too
+            return str(error) if isinstance(error, Violation) else f"{type(error).__name__}: {error}"
+        return ""
 
     def breaks(problem: Problem) -> bool:
         trial = Trial(problem, planner, engine)
-        drawn.append(None)
-        progress(min(len(drawn) / models, 1))
-        for claim in list(broken) or claims:
-            try:
-                tried[claim] += CLAIMS[claim](trial)
-            except Exception as error:  # a crash or a refusal breaks the claim too
-                broken[claim] = str(error) if isinstance(error, Violation) else f"{type(error).__name__}: {error}"
-                return True
-        return False
+        if broken:
+            return bool(complaint(broken[0], trial))
+        hypothesis.assume(repr(problem) not in drawn)  # a repeat would count twice
+        drawn.add(repr(problem))
+        progress(len(drawn) / models)
+        broken.extend(claim for claim in claims if complaint(claim, trial))
+        return bool(broken)
 
     if not claims or (problem := smallest(problems(), breaks, models, seed)) is None:
         return Report(tuple(Finding(c, f"{tried[c]:,} models", HOLDS if tried[c] else VACUOUS) for c in claims))
-    ((claim, complaint),) = broken.items()
-    rest = list(search(planner, engine, models, seed, [each for each in claims if each != claim], progress).findings)
-    rest.insert(claims.index(claim), Finding(claim, "a shrunk model", FAILED, f"{problem}\n{complaint}"))
-    return Report(tuple(rest))
+    trial = Trial(problem, planner, engine)
+    found = {
+        c: Finding(c, "a shrunk model", FAILED, f"{problem}\n{why}") for c in claims if (why := complaint(c, trial))
+    }
+    rest = search(planner, engine, models, seed, [claim for claim in claims if claim not in found], progress)
+    found |= {finding.claim: finding for finding in rest.findings}
+    return Report(tuple(found[claim] for claim in claims))
 
 
 def refutes_theorem_2(problem: Problem) -> bool:

@@ -41,6 +41,7 @@ _ONE_TO_ONE = ("({} + {})", "({0} + (1 + Abs({0}))*{1})", "({} + {}**3)", "({0} 
 _TWO_TO_ONE = ("Abs({} + {})", "(({} + {})**2)")
 FAMILIES = {
     "finite": Family(_WHOLE, _WHOLE, tuple(law for law in LAWS if law not in (NORMAL, UNIFORM))),
+    "gated": Family(("({} - {})", "({}*{})", "({} if {} else 1)"), ("({} + {})", "({}*{})"), ("Bernoulli(1/3)",)),
     "linear": Family(_LINEAR, _LINEAR, (NORMAL,), NORMAL),
     "non-linear": Family((*_SUMS, "({}*({} % 3))", "Max({}, {})"), _ONE_TO_ONE + _TWO_TO_ONE, (NORMAL,)),
     "threshold": Family(_WHOLE, ("({} > {})", "({0} - ({0} > {1}))"), (UNIFORM,)),
@@ -67,9 +68,9 @@ def graphs(draw: st.DrawFn, max_variables: int = 6) -> nx.DiGraph:
     """Acyclic graphs whose causal order need not be that of the names."""
     if not 2 <= max_variables <= len(NAMES):
         raise NoiseIdError(f"max_variables must lie from 2 to {len(NAMES)}, since the oracle enumerates every unit.")
-    order = draw(st.permutations(NAMES[: draw(st.integers(2, max_variables))]))
+    order = draw(st.permutations(NAMES[: max(draw(st.integers(2, max_variables)) for _ in range(2))]))
     graph = nx.empty_graph(sorted(order), nx.DiGraph)
-    graph.add_edges_from(pair for pair in combinations(order, 2) if draw(st.booleans()))
+    graph.add_edges_from(pair for pair in combinations(order, 2) if _pick(draw, (False, True, True)))
     return graph
 
 
@@ -95,11 +96,12 @@ def interventions(
     `noises` names the variables' own noises. A variable with `levels` is only set to one, and never read.
     """
     allowed = _among(kinds, KINDS, "interventions")
-    chosen = {name: _pick(draw, allowed) for name in (_pick(draw, names), *_some(draw, names[:12], 5))}
+    first = _pick(draw, [name for name in names if graph.succ[name]] or names)
+    chosen = {name: _pick(draw, allowed) for name in (first, *_some(draw, names[:12], 6))}
     numbers, actions, after = [name for name in names if name not in levels], {}, nx.DiGraph(graph)
     after.remove_edges_from(list(graph.in_edges(name for name in chosen if chosen[name] != "shift")))
     for name, kind in chosen.items():
-        number = constant(_pick(draw, (0, 1, 2, -1)))
+        number = constant(_pick(draw, (0, 1, 0, 2, -1)))
         if name in levels:
             value = _pick(draw, levels[name])
             actions[name] = Action("hard", f"{quote(name)} = {literal(value)}", value)
@@ -164,7 +166,7 @@ def problems(
     oracle = Oracle(equations, draw(interventions(graph, names, owners, {}, family, kinds)))
     laws = {noise: laws.get(noise, family.extra) for noise in oracle.noises}
     unit = {noise: _pick(draw, list(LAWS[law])) for noise, law in laws.items()}
-    unseen = _some(draw, names, 2) if hidden and open_ended and draw(st.booleans()) else []
-    # The last variables come first, since a target above every intervention asks nothing.
-    targets = dict.fromkeys([_pick(draw, list(oracle.rewired)[:-3:-1]), *_some(draw, names, 4)])
+    unseen = _some(draw, names, 2) if hidden and open_ended and _pick(draw, (False, True)) else []
+    last = [name for name in oracle.rewired if name in oracle.reached][-1]
+    targets = dict.fromkeys([last, *_some(draw, names, 6)])
     return Problem(label, oracle, laws, centres, unit, tuple(n for n in names if n not in unseen), tuple(targets))
