@@ -27,6 +27,8 @@ from noiseid_flows.layers import (
     SinhArcsinh,
 )
 
+STRAY = 1e-4
+"""While fitting, the prior share of rows whose values come from a law with very long tails."""
 LABELS = {
     "bounds": "learnt bounds",
     "warp": "warp",
@@ -73,19 +75,27 @@ class Chain:
     def __call__(self, outputs: Mapping[str, Array], values: Array) -> tuple[float, Callable[[], Derivatives]]:
         """The likelihood. A row's loss is z^2/2 - l, for the noise z and the log-slope l.
 
-        By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
+        By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean. A row that is far
+        likelier as a stray value than under the flow has no say, so that no structure is built for it.
         """
         context = {slot: each.requires_grad_() for slot, each in self.context(outputs).items()}
         ends = self.forward(values, context)
-        noise, log_slope = (end.detach().numpy() for end in ends)
+        noise, totals = ends[0].detach().numpy(), [end.sum() for end in ends]
+
+        own = ends[1].detach().numpy() - noise**2 / 2
+        logs = np.logaddexp(own, math.log(STRAY / 8) - 1.1 * np.log(1 + abs(values)))
 
         def derive() -> Derivatives:
-            ones, leaves = torch.ones_like(ends[0]), list(context.values())
-            passes = [torch.autograd.grad(end, leaves, ones, retain_graph=True, materialize_grads=True) for end in ends]
-            pairs = [(dz.detach().numpy(), dl.detach().numpy()) for dz, dl in zip(*passes, strict=True)]
-            return {s: np.stack([noise * dz - dl, dz, dl], 1) for s, (dz, dl) in zip(context, pairs, strict=True)}
+            leaves, say = list(context.values()), np.exp((own - logs) / 2)
+            passes = [torch.autograd.grad(total, leaves, retain_graph=True, allow_unused=True) for total in totals]
+            derivatives = {}
+            for slot, *parts in zip(context, *passes, strict=True):
+                both = derivatives[slot] = np.empty((len(outputs[slot]), 3, len(values)))
+                both[:, 1], both[:, 2] = (0 if part is None else say * part.numpy() for part in parts)
+                both[:, 0] = say * (noise * both[:, 1] - both[:, 2])
+            return derivatives
 
-        return float(noise @ noise / 2 - log_slope.sum()), derive
+        return -float(logs.sum()), derive
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ GAPS = np.array([(low, high) for low in (-4, -1.5, 4) for high in (-4, -1.5, 4)]
 def spread_ties(values: Array, link: Link, rng: np.random.Generator) -> Array:
     """Spread equal values evenly around their place, as widely as their number needs, so no density spikes."""
     distinct, counts = np.unique(values, return_counts=True)
-    dust = 1e-7 * link.spread * rng.uniform(-1, 1, len(values))  # an exact relation has no best scale either
+    dust = 1e-7 * link.spread * rng.normal(size=len(values))  # an exact relation has no best scale either
     room = np.minimum(values - link.low, link.high - values)
     if len(distinct) < len(values):
         widths = np.maximum(np.diff(distinct).min(), 2.5 * link.spread * (counts - 1) / len(values))

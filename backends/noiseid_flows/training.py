@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -83,10 +82,11 @@ def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None)
     """Let the noise's shape depend on the parents, and give it a spline if it needs one or must have one."""
     spline = family or "quadratic"
     slots = {**search.slots, spline: Slot(SPLINES[spline], ("line",), 1.5, optional=not family)}
+    search = replace(search, slots=slots)
     if not family:
         slots["tails"] = replace(slots["tails"], reach=("one", "line", "curve", "network"))
-    search = replace(search, slots=slots)
-    estimate = estimate if family else search.grow(estimate)
+        shaped = search.only("tails").grow(estimate)
+        estimate = estimate if shaped is estimate else search.grow(shaped)
     context = chain.context(estimate.conditioner(search.problem.design))
     if family or misfit(chain.forward(search.problem.values, context)[0].numpy()) > 25:
         context.pop("tails", None)
@@ -99,13 +99,11 @@ def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None)
 
 def _bounded(flow: Flow, kind: Kind, sample: Columns, values: Array) -> Flow:
     """Keep the flow within the declared bounds, and positive unless the data merely happen to be."""
-    link, weights = flow.link, flow.conditioner.weights
-    margins = [values.min() - link.low, link.high - values.max()]
+    link, weights, floored = flow.link, flow.conditioner.weights, True
     if link.low > kind.low and not link.curved:
         # Noise that is simply added, leans no way, and would seldom have crossed zero shows no bound.
-        crossings = ndtr(flow.abduct(np.zeros(len(values[:SAMPLE])), sample)).mean() * len(values)
+        crossings = ndtr(flow.abduct(np.full(len(values[:SAMPLE]), link.low), sample)).mean() * len(values)
         added = not ({"bounds", "warp"} & {slot for slot, _ in weights} or flow.conditioner.varies("scale"))
-        if added and crossings < 3 and weights.get(("tails", ONE), np.zeros((1, 1)))[0, 0] < 0.3:
-            margins[0] = 0
-    below, above = (float(margin) if math.isfinite(margin) else 0.0 for margin in margins)
-    return replace(flow, link=replace(link, margins=(below, above)))
+        skewed = ("tails", ONE) in weights and weights["tails", ONE][0, 0] > 0.3
+        floored = crossings >= 3 or skewed or not added
+    return replace(flow, link=link.fenced(values, floored))

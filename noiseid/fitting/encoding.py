@@ -80,6 +80,12 @@ class Number:
     def line(self, read: Array) -> Array:
         return read[None]
 
+    def product(self, read: Array) -> Array:
+        """The square. Well beyond the data it continues straight, since it may only be mimicking a bend."""
+        reach = self.knots[-1] - self.knots[0]
+        near = np.clip(read, self.knots[0] - reach, self.knots[-1] + reach)
+        return np.asarray(near * (2 * read - near))[None]
+
     def curve(self, read: Array) -> Array:
         return _hinges(read, np.array(self.knots[::3]), 1.4)
 
@@ -168,6 +174,11 @@ class Design(dict[Block, Array]):
         """
         return cls(parents, [parent.read(columns[parent.name]) for parent in parents], rows)
 
+    @property
+    def width(self) -> int:
+        """The number of features in MAIN."""
+        return 1 + sum(parent.width for parent in self.parents)
+
     def head(self, rows: int) -> Design:
         return Design(self.parents, [read[:rows] for read in self.read], min(rows, self.rows))
 
@@ -182,7 +193,7 @@ class Design(dict[Block, Array]):
             features = np.ones((1, self.rows))
         elif kind == "main":
             features = np.concatenate([self[ONE], *(self["line", i, -1] for i in range(len(self.parents)))])
-        elif j >= 0:
+        elif j not in (-1, i):
             first, second = self["line" if kind == "product" else "curve", i, -1], self["line", j, -1]
             features = (first[:, None] * second).reshape(len(first) * len(second), self.rows)
         else:

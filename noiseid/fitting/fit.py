@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import time
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from noiseid.fitting.backends import find
 from noiseid.fitting.kinds import infer
+from noiseid.fitting.schedule import run
 from noiseid.fitting.support import summarise
 from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.kind import Array, Columns, Kind, blank, literal
@@ -37,16 +36,7 @@ def fit_mechanisms(
     used = dict.fromkeys(name for child, above in parents.items() for name in (*above, child))
     kinds = {name: infer(name, columns[name], model.kinds.get(name)) for name in used}
     trainings = [_training(model, name, above, columns, kinds, seed) for name, above in parents.items()]
-    mechanisms, start = {}, time.monotonic()
-    for done, training in enumerate(trainings):
-        if time_budget is not None:
-            left = max(0, time_budget - (time.monotonic() - start))
-            training = replace(training, time_budget=left / (len(trainings) - done))
-        if progress:
-            training = replace(training, progress=partial(progress, training.name))
-        training.progress(0)
-        mechanisms[training.name] = fitter.fit(training)
-        training.progress(1)
+    mechanisms = run(fitter, trainings, time_budget, progress)
     fits = {t.name: Fit(label, len(t.values), _ranges(t.parents), summarise(t.parents, t.kinds)) for t in trainings}
     return replace(
         model,
@@ -70,6 +60,7 @@ def _training(
     data = {member: columns[member] if complete.all() else columns[member][complete] for member in family}
     for member, values in data.items():
         _require_variety(name, member, values, kinds[member])
+    _warn_if_collinear(name, {parent: data[parent] for parent in family[1:]})
     own_seed = zlib.crc32(f"{seed} {name}".encode())
     own_kinds = {member: kinds[member] for member in family}
     return Training(name, model.own_noise(name), data.pop(name), data, own_kinds, own_seed)
@@ -91,6 +82,23 @@ def _require_variety(name: str, member: str, values: Array, kind: Kind) -> None:
             )
 
 
+def _warn_if_collinear(name: str, parents: Columns) -> None:
+    if len(numbers := _numbers(parents)) < 2:
+        return
+    centred = np.array([values - values.mean() for values in numbers.values()])
+    centred /= abs(centred).max(axis=1, keepdims=True)
+    strengths, axes = np.linalg.eigh(np.corrcoef(centred))
+    shares = np.square(axes[:, strengths < 1e-10]).sum(axis=1)
+    if tied := [parent for parent, share in zip(numbers, shares, strict=True) if share > 1e-6]:
+        warn(
+            f"{listing(tied)} determine one another in the rows that train {name}, so their effects on it "
+            "cannot be told apart. Trust only answers in which they change together as they do in the data."
+        )
+
+
+def _numbers(parents: Columns) -> dict[str, Array]:
+    return {name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object}
+
+
 def _ranges(parents: Columns) -> dict[str, tuple[float, float]]:
-    numeric = {name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object}
-    return {name: (float(values.min()), float(values.max())) for name, values in numeric.items()}
+    return {name: (float(values.min()), float(values.max())) for name, values in _numbers(parents).items()}

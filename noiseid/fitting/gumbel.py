@@ -84,7 +84,7 @@ def fit_gumbel(training: Training, flexible: bool) -> GumbelMax:
     levels, stop = training.kinds[training.name].levels, deadline(training)
     columns, values = shuffled(training)
     seen, design = positions(levels, values), Design.of(encode(columns, training.kinds), columns, len(values))
-    start = np.zeros((len(levels), 1 + sum(parent.width for parent in design.parents)))
+    start = np.zeros((len(levels), design.width))
     start[:, 0] = np.log(np.bincount(seen, minlength=len(levels)) + 0.5)
     conditioner, penalties = Conditioner(tuple(design.parents), {LOCATION: start - start.mean(axis=0)}), {}
     penalties[MAIN], sample = PENALTY, design.head(RECHECK)

@@ -27,26 +27,27 @@ def fit_equation(training: Training) -> Equation:
     fits = {link: regress(parents, training.parents, link.apply(values)) for link in [plain, *curved]}
     scores = {link: fit.log_likelihood + link.log_slope(values).sum() for link, fit in fits.items()}
     scores[plain] += 3
-    # A line that would often cross a bound which the data never do is no description of them.
-    ends = [plain.standardise(end) for end in (plain.low, plain.high) if math.isfinite(end)]
-    if curved and sum(fits[plain].crossings(plain.apply(values), end) for end in ends) >= 3:
-        del scores[plain]
     link = max(scores, key=scores.__getitem__)
-    expr = _line(fits[link], link, training.noise)
-    low, high = (_decimal(end) if math.isfinite(end) else None for end in (link.low, link.high))
-    if link.curved and high is None:
-        expr = low + sympy.exp(expr)
+    expr, (low, high) = _line(fits[link], link, training.noise), (link.low, link.high)
+    if link.curved and math.isfinite(high - low):
+        expr = _decimal(low) + (_decimal(high) - _decimal(low)) * ex.sigmoid(expr)
     elif link.curved:
-        expr = high - sympy.exp(-expr) if low is None else low + (high - low) * ex.sigmoid(expr)
-    else:
-        expr = sympy.Max(low, expr) if math.isfinite(kind.low) else expr
-        expr = sympy.Min(high, expr) if math.isfinite(kind.high) else expr
+        expr = _decimal(low) + sympy.exp(expr) if math.isfinite(low) else _decimal(high) - sympy.exp(-expr)
+    elif low > kind.low and fits[link].crossings(link.apply(values), float(link.standardise(low))) >= 3:
+        # The line would often cross zero and the data never do, so they are positive by nature.
+        gap, near = expr - _decimal(low), _decimal(link.fenced(values).margins[0], values.max())
+        expr = ex.If(ex.Less(gap, near), _decimal(low) + near**2 / (2 * near - gap), expr)
+    elif math.isfinite(kind.low):
+        expr = sympy.Max(_decimal(low), expr)
+    if math.isfinite(high) and not link.curved:
+        expr = sympy.Min(_decimal(high), expr)
     return Equation(expr, tuple(training.parents), {training.noise: STANDARD_NORMAL})
 
 
 def _line(fit: Regression, link: Link, noise: str) -> ex.Expr:
     """The regression in the data's own units, with the digits that its noise leaves meaningful."""
-    scale = link.spread * (float(np.sqrt(np.mean(fit.residuals**2))) if fit.robust else fit.scale)
+    tamed = np.minimum(abs(fit.residuals), 10 * fit.scale)
+    scale = link.spread * max(fit.scale, math.sqrt(np.mean(tamed**2)))
     grain = link.spread * fit.scale * 1e-4
     weights, terms = link.spread * fit.weights, [_decimal(scale, scale * 1e-4) * ex.symbol(noise)]
     constant, start = link.centre + weights[0], 1
@@ -61,7 +62,7 @@ def _line(fit: Regression, link: Link, noise: str) -> ex.Expr:
             slope = _decimal(own[0] / parent.spread, grain / parent.spread)
             constant -= float(slope) * parent.centre
             terms.append(slope * (name if parent.least is None else sympy.log(name)))
-    return sympy.Add(_decimal(constant, grain), *terms)
+    return sympy.Add(_decimal(constant, grain) if abs(constant) > grain else 0, *terms)
 
 
 def _level(level: str | float) -> ex.Expr:

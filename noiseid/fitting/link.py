@@ -39,6 +39,12 @@ class Link:
             if math.isfinite(end) and (self.curved or margin)
         ]
 
+    def fenced(self, values: Array, low: bool = True) -> Link:
+        """The same link on these values' range, but never crossing its upper bound, nor its lower if `low`."""
+        gaps = (values.min() - self.low) * low if math.isfinite(self.low) else 0, self.high - values.max()
+        below, above = (float(gap) / 4 if math.isfinite(gap) else 0.0 for gap in gaps)
+        return replace(self, margins=(below, above))
+
     def standardise(self, linked: Array | float) -> Array:
         return np.asarray((linked - self.centre) / self.spread)
 
@@ -69,7 +75,9 @@ class Link:
 
 def links(values: Array, kind: Kind) -> list[Link]:
     """The plain link, and then a curved one if there is a bound. Zero bounds data that are all positive."""
-    low = 0 if kind.low == -math.inf and values.min() > 0 else kind.low
+    low = kind.low
+    if low == -math.inf and values.min() >= 0:  # a zero among them stands for less than half a step
+        low = 0 if values.min() > 0 else -float(values[values > 0].min()) / 2
     found = [Link(low, kind.high)]
     if math.isfinite(low) or math.isfinite(kind.high):
         found.append(Link(low, kind.high, curved=True))

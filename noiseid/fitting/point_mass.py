@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
+from noiseid.fitting.censored import fit_censored
+from noiseid.fitting.conditioner import LOCATION
 from noiseid.fitting.threshold import Threshold, fit_threshold, log_mass
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal
@@ -107,9 +109,13 @@ def fit_point_mass(training: Training, fit: Callable[[Training], Mechanism], fle
         raise NoiseIdError(
             f"{name} has fewer than 3 distinct values off the bounds of {kind}. Give it the kind 'ordered'."
         )
-    training = replace(training, time_budget=training.time_budget and training.time_budget / 2)
+    training = replace(training, time_budget=training.time_budget and training.time_budget / 3)
     kinds = {**training.kinds, name: Kind("ordered", tuple(np.unique(place).tolist()))}
     gate = fit_threshold(replace(training, values=place, kinds=kinds), flexible)
     parents = {parent: column[free] for parent, column in training.parents.items()}
     inside = fit(replace(training, values=values[free], parents=parents))
-    return PointMass(gate, inside, np.array([kind.low, kind.high], float))
+    two_part = PointMass(gate, inside, np.array([kind.low, kind.high], float))
+    censored = fit_censored(training, flexible)
+    # The second part must earn its own set of weights.
+    gain = (two_part.log_prob(values, training.parents) - censored.log_prob(values, training.parents)).sum()
+    return two_part if gain > 10 + gate.conditioner.weights[LOCATION].size else censored

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from noiseid.fitting.encoding import MAIN, Design, Number, Parent, centre_and_spread
 from noiseid.model.kind import Array, Columns
@@ -27,14 +26,17 @@ class Regression:
     log_likelihood: float
 
     def crossings(self, target: Array, bound: float) -> float:
-        """How many rows the line with normal noise would put on the other side of a bound."""
+        """How many rows would lie across a bound if the residuals were dealt out anew."""
         side = 1 if bound <= target.min() else -1
-        return float(ndtr(side * (bound - target + self.residuals) / self.scale).sum())
+        room = side * (bound - target + self.residuals)
+        return float(np.searchsorted(np.sort(side * self.residuals), np.sort(room)).mean())
 
 
 def least_squares(gram: Array, moments: Array) -> Array:
     """Solve the normal equations. Collinear features share their effect."""
-    return np.linalg.solve(gram + np.diag(1e-11 * gram.diagonal() + 1e-30), moments)
+    firm = gram + np.diag(1e-11 * gram.diagonal() + 1e-30)
+    first = np.linalg.solve(firm, moments)
+    return np.asarray(first + np.linalg.solve(firm, moments - gram @ first))  # which undoes the ridge's bias
 
 
 def regress(parents: tuple[Parent, ...], columns: Columns, target: Array) -> Regression:

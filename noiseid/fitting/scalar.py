@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from noiseid.fitting.censored import Censored
 from noiseid.fitting.gumbel import GumbelMax, fit_gumbel
 from noiseid.fitting.point_mass import PointMass, fit_point_mass
 from noiseid.fitting.threshold import MOST_CUTS, Threshold, fit_threshold
@@ -42,5 +43,9 @@ class ScalarBackend(Backend):
     def load(self, state: State) -> Mechanism:
         if "gate" in state:
             return PointMass(Threshold.load(state["gate"]), self.load(state["inside"]), state["bounds"])
-        discrete = {"Threshold": Threshold.load, "GumbelMax": GumbelMax.load}
-        return discrete.get(state.get("mechanism", ""), self.load_continuous)(state)
+        shared: dict[str, Callable[[State], Mechanism]] = {
+            "Threshold": Threshold.load,
+            "GumbelMax": GumbelMax.load,
+            "Censored": Censored.load,
+        }
+        return shared.get(state.get("mechanism", ""), self.load_continuous)(state)

@@ -56,8 +56,12 @@ class Search:
         """Fit these terms, and grow the location alone: while that is wrong, all else looks wrong too."""
         if not (estimate := self.fit(conditioner, {})):
             raise NoiseIdError("The data overflow floating point. Look for wrong values that are far too large.")
-        slots = {name: slot if name == "location" else replace(slot, reach=()) for name, slot in self.slots.items()}
-        return replace(self, slots=slots).grow(estimate)
+        return self.only("location").grow(estimate)
+
+    def only(self, growing: str) -> Search:
+        """The search that adds terms to this slot alone."""
+        closed = {name: replace(slot, reach=()) for name, slot in self.slots.items() if name != growing}
+        return replace(self, slots={**self.slots, **closed})
 
     def grow(self, estimate: Estimate, rounds: int = 14, steps: int = 15) -> Estimate:
         """Make the most promising change, keep it if it pays, and repeat."""

@@ -119,8 +119,8 @@ def fit_threshold(training: Training, flexible: bool) -> Threshold:
     below = np.searchsorted(np.sort(position), knots) + np.arange(1, len(knots) + 1) / 2
     heights = ndtri(below / (len(values) + (len(knots) + 1) / 2))
     design = Design.of(encode(columns, training.kinds), columns, len(values))
-    weights = {LOCATION: np.r_[-heights[0], np.zeros(sum(parent.width for parent in design.parents))][None]}
-    slots = {"location": Slot(1, BENDS if flexible else (), PENALTY)}
+    weights = {LOCATION: np.r_[-heights[0], np.zeros(design.width - 1)][None]}
+    slots = {"location": Slot(1, BENDS * flexible, PENALTY)}
     if len(knots) > 1:
         weights["cuts", ONE], slots["cuts"] = np.zeros((len(knots) - 1, 1)), Slot(len(knots) - 1, penalty=0.5)
     problem = Problem(partial(_likelihood, knots, np.diff(heights), last), design, position, stop)
