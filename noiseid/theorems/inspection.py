@@ -136,8 +136,8 @@ class Inspection:
             case = self._asking(oracle, oracle.factual(units), units, others, self.plan)
             return "50 units of a model on this graph", replace(case, plans=case.plans[:1])
         if self.population:
-            units, order = self.population[0], rng.permutation(len(self.population[1]))
-            return f"enumeration: all {len(order):,} units", self._case(units, {n: x[order] for n, x in units.items()})
+            every, order = self.population[0], rng.permutation(len(self.population[1]))
+            return f"enumeration: all {len(order):,} units", self._case(every, {n: x[order] for n, x in every.items()})
         units = {}
         for noise, law in laws.items():
             drawn = (law or STANDARD_NORMAL).quantile(rng.random((SAMPLE, *(law.shape if law else ()))))

@@ -151,7 +151,7 @@ def problems(
     label, graph = _pick(draw, _among(families, FAMILIES, "families")), draw(graphs(max_variables))
     family, names, open_ended = FAMILIES[label], list(graph), label != "non-linear"
     sharing = {noise: _some(draw, names, 2) for noise in _some(draw, "UV", 4)} if shared and open_ended else {}
-    equations, laws, centres = {}, dict[str, str](), {}
+    equations, laws, centres = {}, dict[str, str](), dict[str, Term]()
     for name in names:
         term = _combined(draw, family, list(graph.pred[name]))
         for noise in (noise for noise, users in sharing.items() if name in users):

@@ -47,7 +47,7 @@ class Witness:
         values, push = dict[str, Array](self.table), 1
         for name in self.shape.order:
             rule = self.shape.mechanisms[name]
-            above = total(map(terms.variable, rule.parents))
+            above = total(map(terms.variable, sorted(rule.parents)))
             gain = reduce(lambda a, b: a.then("({}*{})", b), list(map(terms.noise, rule.noises)) or [constant(1)])
             if name in self.observed:
                 # Hidden parents stay under the bar in the first two units; the interventions push past every bar.

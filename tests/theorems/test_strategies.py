@@ -1,0 +1,105 @@
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import noiseid as ni
+from noiseid.api.verifying import planner
+from noiseid.inference.sampling import sample
+from noiseid.inference.solving import Evidence, batch
+from noiseid.theorems.oracle import Answer
+from noiseid.theorems.search import smallest
+
+
+def drawn(strategy, count):
+    found = []
+    smallest(strategy, found.append, count, seed=0)
+    return found
+
+
+def shapes(problem):
+    oracle, graph, (by_graph, by_equations, by_unit) = problem.oracle, problem.scm.graph, planner(problem)
+    soft = {name: action.rule for name, action in oracle.actions.items() if action.kind == "soft"}
+    added = [(parent, name) for name in soft for parent in oracle.rewired[name] if not graph.has_edge(parent, name)]
+    return {
+        problem.family: True,
+        **{action.kind: True for action in oracle.actions.values()},
+        "three kinds at once": len({action.kind for action in oracle.actions.values()}) == 3,
+        "an added parent": added,
+        "a reversed path": any(nx.has_path(graph, name, parent) for parent, name in added),
+        "a shift below a change": any(n in r.parents and oracle.reached & {*graph.pred[n]} for n, r in soft.items()),
+        "own noise": any(f"e_{name}" in rule.noises for name, rule in soft.items()),
+        "fresh noise": any(noise.endswith("_new") for noise in by_graph.prior),
+        "a shared noise to abduct": problem.scm.model.shared.keys() & by_graph.noises,
+        "a hidden variable's mechanism": by_graph.mechanisms - {*problem.observed},
+        "a mechanism that is not reached": by_graph.mechanisms - oracle.reached,
+        "no noise of its own": any(not rule.noises for rule in oracle.mechanisms.values()),
+        "shrunk by the equations": by_equations.noises < by_graph.noises,
+        "shrunk for the unit": by_unit.noises < by_equations.noises,
+        "two noises fit": problem.family == "non-linear" and len(problem.answer.atoms) > 1,
+        "a normal answer": any(variance > 0.01 for variance in problem.answer.variances),
+    }
+
+
+def test_the_hard_shapes_turn_up():
+    found = Counter()
+    for problem in drawn(ni.strategies.problems(), 500):
+        found.update({shape: int(bool(present)) for shape, present in shapes(problem).items()})
+    assert {*ni.strategies.FAMILIES, "hard", "semi-soft", "soft"} < found.keys()
+    assert not [shape for shape, count in found.items() if not count]
+
+
+def test_graphs_are_acyclic_and_not_in_the_order_of_their_names():
+    graphs = drawn(ni.strategies.graphs(4), 40)
+    assert all(map(nx.is_directed_acyclic_graph, graphs)) and {len(graph) for graph in graphs} == {2, 3, 4}
+    assert any(a > b for graph in graphs for a, b in graph.edges)
+
+
+@settings(max_examples=10, derandomize=True, database=None, deadline=None)
+@given(ni.strategies.scms(families="linear"))
+def test_models_can_be_sampled(scm):
+    assert scm.sample(3, seed=0).notna().all(axis=None)
+
+
+def test_interventions_suit_a_users_model():
+    scm = ni.SCM.parse(
+        's := Categorical({"m": 1/2, "f": 1/2}); `a b` := (s == "m") + Normal(0, 1); Y := `a b`*Normal(1, 1)'
+    )
+    dos = drawn(ni.strategies.interventions(scm), 40)
+    assert all(len(scm.sample(2, do=do, seed=0)) == 2 for do in dos)
+    assert {text.split()[-2] for do in dos for text in do if "s" in text} == {"="}
+    assert any("`e_a b`" in text for do in dos for text in do)
+
+
+def test_an_unknown_family_is_refused():
+    with pytest.raises(ni.NoiseIdError, match="finite"):
+        drawn(ni.strategies.problems(families="finte"), 1)
+
+
+def test_a_table_in_floats_gets_the_oracles_answer():
+    for problem in drawn(ni.strategies.problems(families=["finite", "linear", "threshold"]), 100):
+        row = {name: np.array([problem.evidence.get(name, np.nan)], float) for name in problem.scm.graph}
+        found = Answer.of(problem.scm.distribution(row, do=problem.do, targets=problem.targets).outcome)
+        inexact = Answer({atom: float(p) for atom, p in problem.answer.atoms.items()}, problem.answer.variances)
+        assert inexact.matches(found), problem
+
+
+def test_the_sampler_comes_within_five_standard_errors_of_the_oracle():
+    for problem in drawn(ni.strategies.problems(families=["finite", "threshold"]), 60):
+        plan = ni.plan(problem.scm, do=problem.do, targets=problem.targets, evidence=problem.evidence)
+        if not plan.network.nodes:
+            continue
+        rows = batch(plan, Evidence(1, plan.observed, None, plan.unit), np.arange(1), {})
+        (outcome,) = (each for each in sample(rows.in_floats(), 4_000, seed=0) if len(each.row))
+        found, right = Answer.of(outcome).atoms, problem.answer.atoms
+        assert found.keys() <= right.keys(), problem
+        assert all(abs(found.get(atom, 0) - p) < 2.5 / outcome.draws[0] ** 0.5 for atom, p in right.items()), problem
+
+
+def test_a_graph_alone_gets_the_plan_of_its_equations_graph():
+    for problem in drawn(ni.strategies.problems(families="linear", kinds=["hard", "semi-soft"], shared=False), 60):
+        if len(problem.laws) == len(problem.scm.graph):
+            plan = ni.plan(problem.scm.graph, do=problem.do, targets=problem.targets, evidence=problem.observed)
+            assert (plan.noises, plan.prior, plan.mechanisms, plan.columns) == planner(problem)[0], problem
