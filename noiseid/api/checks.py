@@ -120,6 +120,7 @@ class _Inspection:
         for a, b in projection.confounded:
             self.siblings[a].append(b)
             self.siblings[b].append(a)
+        self.fitted: dict[tuple[str, tuple[str, ...]], Mechanism] = {}
         self.sound: dict[tuple[str, tuple[str, ...]], Array] = {}
         """The noise ranks under the mechanisms that show no fault."""
 
@@ -142,7 +143,7 @@ class _Inspection:
             if diagnosis.ranks is not None and (name not in faulty or name not in self.model.mechanisms):
                 self.sound[name, bare.parents[name]] = diagnosis.ranks
         order = bare.ordered(children - tangled)
-        edges, pairs = missing_edges(bare.graph, self.siblings, order, self.columns, self.ranks, ALPHA / 2)
+        edges, pairs = missing_edges(bare.graph, self.siblings, order, self.columns, self, ALPHA / 2)
         if len(edges) == MOST_EDGES:
             self.notes.append(f"The search stops at {MOST_EDGES} edges. Mend these, and check again.")
         if not diagnoses and not pairs and self.model.mechanisms.keys() <= self.model.fits.keys():
@@ -153,7 +154,10 @@ class _Inspection:
         return family(self.model, name, parents, self.columns, zlib.crc32(f"{self.seed} {name}".encode()))
 
     def fit(self, name: str, parents: tuple[str, ...]) -> Mechanism:
-        return fit_mechanisms(self.bare, self.columns, {name: parents}, self.backend, seed=self.seed).mechanisms[name]
+        if (name, parents) not in self.fitted:
+            model = fit_mechanisms(self.bare, self.columns, {name: parents}, self.backend, seed=self.seed)
+            self.fitted[name, parents] = model.mechanisms[name]
+        return self.fitted[name, parents]
 
     def fitter(self, name: str) -> Backend:
         """The backend that fitted the variable, or would."""
@@ -176,26 +180,30 @@ class _Inspection:
         mechanism = mechanism or self.fit(name, self.bare.parents[name])
         return diagnose(mechanism, data, self.fitter(name), fit.rows if fit else len(data.values))
 
-    def ranks(self, name: str, parents: tuple[str, ...]) -> tuple[Array, Array] | None:
+    def ranks(self, name: str, parents: tuple[str, ...]) -> Array:
         """From the model's own mechanism if that is sound, and otherwise from one fitted for the purpose."""
         self.show(f"Seeking edges into {name}", self.bare.depth[name] / (1 + max(self.bare.depth.values())))
-        if any(self.columns[each].ndim > 1 for each in (name, *parents)):
-            return None
-        if parents and (name, parents) not in self.sound and isinstance(self.backend, str):
+        if not parents and self.columns[name].ndim == 1:  # it is its own noise
+            return self.columns[name]
+        if (name, parents) in self.sound:
+            return self.figure(name, parents, lambda _: self.sound[name, parents])
+        return self.figure(name, parents, lambda data: noise_ranks(self.fit(name, parents), data, rounded=True))
+
+    def log_probs(self, name: str, parents: tuple[str, ...]) -> Array:
+        return self.figure(name, parents, lambda data: self.fit(name, parents).log_prob(data.values, data.parents))
+
+    def figure(self, name: str, parents: tuple[str, ...], work: Callable[[Training], Array | None]) -> Array:
+        result = np.full(len(self.columns[name]), np.nan)
+        if (name, parents) not in self.sound and isinstance(self.backend, str):
             find(self.backend)  # a missing extra is a refusal, and no reason to skip a variable
         try:
             data, rows = self.family(name, parents)
-            if len(data.values) < FEWEST_ROWS:
-                return None
-            if (name, parents) in self.sound:
-                return self.sound[name, parents], rows
-            if not parents:  # it is its own noise
-                return data.values, rows
-            found = noise_ranks(self.fit(name, parents), data, rounded=True)
+            if len(data.values) < FEWEST_ROWS or any(kind.shape for kind in data.kinds.values()):
+                raise NoiseIdError(f"That takes {FEWEST_ROWS} complete rows, and no arrays.")
+            result[rows] = work(data)
         except NoiseIdError as error:
-            self.notes.append(f"No edge into {name} was sought. {error}")
-            return None
-        return None if found is None else (found, rows)
+            self.notes += {f"Edges into {name} were not all sought. {error}"}.difference(self.notes)
+        return result
 
     def judged(self, edge: MissingEdge, asked: Query | None) -> MissingEdge:
         """With whether the edge, or its reverse, would change the plan: by entering a mechanism that it then needs."""

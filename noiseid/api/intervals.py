@@ -127,7 +127,7 @@ class Question:
         if not tests:
             return np.zeros(self.rows.rows, bool)
         law = self._solve(Query(self.asked.worlds, (), tests), {}, 0)
-        return np.any([law.mean(name) > 0.5 for name in tests], axis=0)
+        return np.asarray(np.any([law.mean(name) > 0.5 for name in tests], axis=0))
 
     def groups(self, by: Names) -> dict[str, Array]:
         """Which rows are in each group. `by` is a column, in the model or not."""
@@ -151,7 +151,8 @@ def outside(model: ModelLike, evidence: Any, *, do: Interventions, targets: Name
     """
     question = Question(model, evidence, do, targets, hidden)
     question.law()  # refuses a question that the model cannot answer
-    return question.rows.present(question.outside(), "outside")
+    found = question.outside()
+    return bool(found[0]) if isinstance(question.rows, Unit) else question.rows.present(found, "outside")
 
 
 def intervals(
@@ -217,7 +218,7 @@ def estimate(
                 show("Refitting", done / refits)
     # Deviations are taken from the estimate, not from their own mean, so bias that grows on half the rows counts.
     margins = np.broadcast_to(stdtrit(refits, (1 + level) / 2) * np.sqrt(squares / refits), centre.shape)
-    units, effects, count = {}, {}, question.rows.rows
+    units, effects, count = dict[tuple[str, str], Array](), {}, question.rows.rows
     for label, middle, margin in zip(labels, centre, margins, strict=True):
         number, kind = label in law.targets, model.kind(label)
         ends = np.clip([middle - margin, middle + margin], *((kind.low, kind.high) if number else (0, 1)))[:, :count]
@@ -241,7 +242,7 @@ def estimate(
 
 def means(law: Distribution) -> dict[str, Array]:
     """Each target's mean in each row; for one with labels, each label's probability."""
-    found = {}
+    found: dict[str, Array] = {}
     for name in law.targets:
         if law.model.kind(name).labelled:
             found |= {f"{name} == {literal(level)}": floats(p) for level, p in law.probabilities(name).items()}

@@ -145,7 +145,7 @@ def report(
         notes.append(f"The model was not checked. {error}")
     with suppress(NoiseIdError):
         diagnostics = checked and checked.plot()
-    needs = plan(scm, do=do, targets=targets, hidden=hidden, evidence=question.rows.given if unit else None)
+    needs = plan(scm, do=do, targets=targets, hidden=hidden, evidence=getattr(question.rows, "given", None))
     seen = (f"{name} = {value}" for name, value in getattr(question.rows, "values", {}).items() if not np.ndim(value))
     return page(
         question=Reasons(needs).question(),

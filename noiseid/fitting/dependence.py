@@ -16,7 +16,7 @@ DEGREE, MOST_LEVELS = 6, 8
 
 
 @dataclass(frozen=True)
-class Test:
+class Departure:
     """How large a departure is, and the chance of one as marked if there is none."""
 
     size: float
@@ -72,38 +72,39 @@ def chance(scores: Array) -> float:
     return min(1.0, 2 * scores.size * float(ndtr(-abs(scores).max()))) if scores.size else 1.0
 
 
-def dependence(left: Array, parents: Columns, inflation: float) -> Test:
+def dependence(left: Array, parents: Columns, inflation: float) -> Departure:
     """The greatest correlation of these centred features with any function of the parents."""
     found = {names: correlate(left, each - each.mean(axis=0), inflation) for names, each in terms(parents).items()}
     if not (found := {names: pair for names, pair in found.items() if pair[0].size}):
-        return Test(np.nan, 1.0)
+        return Departure(np.nan, 1.0)
     worst = max(found, key=lambda names: abs(found[names][1]).max())
     scores = np.hstack([pair[1] for pair in found.values()])
-    return Test(float(abs(found[worst][0]).max()), chance(scores), worst)
+    return Departure(float(abs(found[worst][0]).max()), chance(scores), worst)
 
 
-def beyond(ranks: Array, parents: Columns, others: Columns) -> dict[str, Test]:
+def beyond(ranks: Array, parents: Columns, others: Columns) -> dict[str, Departure]:
     """Test a noise against each of the other variables' features, given the parents.
 
     Both sides are first regressed on the parents, as in Shah and Peters' generalised covariance measure.
     A slightly wrong mechanism then does not pass for dependence on whatever goes with the parents.
     """
     blocks = terms(parents)
-    simplest = sorted(((i + 2 * len(names), each[:, i]) for names, each in blocks.items() for i in range(each.shape[1])),
-                      key=lambda pair: pair[0])  # fmt: skip
-    design = np.column_stack([np.ones(len(ranks)), *(column for _, column in simplest[: len(ranks) // 10])])
+    ranked = [(i + 2 * len(names), column) for names, each in blocks.items() for i, column in enumerate(each.T)]
+    simplest = sorted(ranked, key=lambda pair: pair[0])[: len(ranks) // 10]
+    design = np.column_stack([np.ones(len(ranks)), *(column for _, column in simplest)])
     basis, strengths, _ = np.linalg.svd(design, full_matrices=False)
     basis = basis[:, strengths > 1e-8 * strengths[0]]
     noise = features(ranks)[:, :3]
     # An effect whose sign turns with a parent shows only in the noise times that parent.
     noise = np.hstack([noise, *(noise[:, :1] * blocks[name,][:, :1] for name in list(parents)[:4])])
     noise -= basis @ (basis.T @ noise)
+    noise /= np.maximum(noise.std(axis=0), 1e-3)
     inflation, tests = 1 / np.maximum(1 - (basis**2).sum(axis=1), 0.05), {}
     for name, other in others.items():
         rest = other - basis @ (basis.T @ other)
         rest = rest[:, (rest**2).mean(axis=0) > 1e-3]  # the others are functions of the parents
         means, scores = correlate(noise, rest / rest.std(axis=0), inflation)
         # Only what stands out from chance counts towards the size, so that more features are no advantage.
-        size = np.linalg.norm(means[abs(scores) > 3]) or abs(means).max(initial=0)
-        tests[name] = Test(min(1.0, float(size)), chance(scores))
+        size = np.linalg.norm(means * (abs(scores) > 3), axis=1).max(initial=0) or abs(means).max(initial=0)
+        tests[name] = Departure(min(1.0, float(size)), chance(scores))
     return tests

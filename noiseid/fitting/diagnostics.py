@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from noiseid.fitting import linear
-from noiseid.fitting.dependence import Test, chance, dependence, empirical_ranks, features, polynomials
+from noiseid.fitting.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
 from noiseid.fitting.refits import held_out, part
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training
@@ -18,7 +18,7 @@ from noiseid.symbolic.evaluation import close
 
 DRAWS = 63
 TRIP_ROWS = {"scalar": 2_000, "shaped": 128}
-UNTESTED = Test(np.nan, 1.0)
+UNTESTED = Departure(np.nan, 1.0)
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Diagnosis:
     log_likelihood: float = np.nan
     held_out: float = np.nan
     linear: float = np.nan
-    likelihood: Test = UNTESTED
+    likelihood: Departure = UNTESTED
     """Of how far the held-out log-likelihood falls short of the linear one."""
-    calibration: Test = UNTESTED
-    independence: Test = UNTESTED
-    composition: Test = UNTESTED
-    effectiveness: Test = UNTESTED
-    reversibility: Test = UNTESTED
+    calibration: Departure = UNTESTED
+    independence: Departure = UNTESTED
+    composition: Departure = UNTESTED
+    effectiveness: Departure = UNTESTED
+    reversibility: Departure = UNTESTED
 
 
 def diagnose(mechanism: Mechanism, data: Training, backend: Backend | None, trained_on: float) -> Diagnosis:
@@ -55,7 +55,9 @@ def diagnose(mechanism: Mechanism, data: Training, backend: Backend | None, trai
         return found
     moments = polynomials(ranks)
     gap = abs(np.sort(ranks) - (np.arange(rows) + 0.5) / rows).max()
-    calibration = Test(float(gap), chance(moments.mean(axis=0) * np.sqrt(rows / inflation))) if lawful else UNTESTED
+    calibration = (
+        Departure(float(gap), chance(moments.mean(axis=0) * np.sqrt(rows / inflation))) if lawful else UNTESTED
+    )
     independence = dependence(moments[:, :3] - moments[:, :3].mean(axis=0), data.parents, inflation)
     return replace(found, ranks=ranks, calibration=calibration, independence=independence)
 
@@ -101,7 +103,7 @@ def _abduct(mechanism: Mechanism, values: Array, parents: Columns, rng: Any) -> 
         return None, False
     if (found.low == found.high).all():
         return found.low, True
-    return laws[0] and measure.truncated(laws[0], found.low, found.high, rng.random(len(values))), False
+    return measure.truncated(laws[0], found.low, found.high, rng.random(len(values))) if laws[0] else None, False
 
 
 def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) -> dict[str, Any]:
@@ -114,7 +116,7 @@ def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) 
     baseline = held_out(linear.backend, data)
     with np.errstate(invalid="ignore"):  # one wild row must not decide, nor hide what the rest show
         short = np.clip(np.nan_to_num(baseline - unseen), -20, 20)
-    test = Test(short.mean(), ndtr(-short.mean() / (short.std() + 1e-9) * np.sqrt(len(short))))
+    test = Departure(short.mean(), ndtr(-short.mean() / (short.std() + 1e-9) * np.sqrt(len(short))))
     return figures | {"linear": baseline.mean(), "likelihood": test if backend else UNTESTED}
 
 
@@ -130,10 +132,10 @@ def _round_trips(mechanism: Mechanism, data: Training, rng: Any, inflation: floa
     def run(parents: Columns, noise: Array) -> Array:
         return mechanism.predict({**parents, next(iter(mechanism.noises)): noise})
 
-    def error(result: Array) -> Test:
+    def error(result: Array) -> Departure:
         if data.kinds[data.name].discrete:
-            return Test(float(np.mean(result != values)), 0.0)
-        return Test(float(abs(result - values.astype(float)).mean() / (values.std(axis=0).mean() or 1)), 0.0)
+            return Departure(float(np.mean(result != values)), 0.0)
+        return Departure(float(abs(result - values.astype(float)).mean() / (values.std(axis=0).mean() or 1)), 0.0)
 
     moved, tests = run(other.parents, noise), {"composition": error(run(data.parents, noise))}
     # The moved values should go with their new parents just as the real values of those parents do.

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import networkx as nx
+import numpy as np
 
-from noiseid.fitting.dependence import Test, beyond, features
-from noiseid.model.kind import Array, Columns
+from noiseid.fitting.dependence import Departure, beyond, features
+from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.model import reach
 
 MOST_EDGES = 20
 LEAST_SIZE = 0.05
 
-Ranks = Callable[[str, tuple[str, ...]], tuple[Array, Array] | None]
-"""Gives a variable's noise ranks under these parents, and which rows they are for."""
+
+class Fits(Protocol):
+    """A variable under any parents. Each method gives a figure for every row, or NaN where it has none."""
+
+    def ranks(self, name: str, parents: tuple[str, ...]) -> Array: ...
+
+    def log_probs(self, name: str, parents: tuple[str, ...]) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class MissingEdge:
     parent: str
     child: str
     strength: float
-    """A multiple correlation of the child's noise with the parent, from 0 to 1."""
+    """A multiple correlation of one variable's noise with the other, from 0 to 1."""
     p: float
     """Allows for all the pairs that were tested."""
     reversible: bool = False
@@ -37,7 +44,7 @@ def missing_edges(
     siblings: Mapping[str, Collection[str]],
     children: Collection[str],
     columns: Columns,
-    ranks: Ranks,
+    fits: Fits,
     alpha: float,
 ) -> tuple[list[MissingEdge], int]:
     """The edges into `children`, strongest first, and the number of pairs tested.
@@ -45,21 +52,36 @@ def missing_edges(
     One missing edge makes a noise depend on all that goes with the parent. So the strongest is added and its
     child refitted before the next is sought, and an edge that later ones explain is dropped.
     """
-    graph, known = nx.DiGraph(graph), {name: features(values) for name, values in columns.items()}
+    graph, known = nx.DiGraph(graph), {name: features(values) for name, values in columns.items() if values.ndim == 1}
 
     def allowed(child: str) -> list[str]:
         """Those that the graph makes independent of the child's noise."""
         touched = reach([child, *siblings.get(child, ())], graph.successors)
         return [name for name in known if name not in touched and not graph.has_edge(name, child)]
 
-    def test(child: str, names: Collection[str]) -> dict[str, Test]:
+    def test(child: str, names: Collection[str]) -> dict[str, Departure]:
         parents = tuple(name for name in graph.pred[child] if name not in names)
-        if not names or (found := ranks(child, parents)) is None:
+        if not names or not (rows := ~blank(noise := fits.ranks(child, parents))).any():
             return {}
-        noise, rows = found
-        return beyond(noise, {p: columns[p][rows] for p in parents}, {name: known[name][rows] for name in names})
+        return beyond(noise[rows], {p: columns[p][rows] for p in parents}, {name: known[name][rows] for name in names})
 
-    def stands(each: Test) -> bool:
+    def gain(parent: str, child: str) -> Array:
+        parents = tuple(graph.pred[child])
+        return np.asarray(fits.log_probs(child, (*parents, parent)) - fits.log_probs(child, parents))
+
+    def oriented(a: str, b: str) -> tuple[str, str]:
+        """The direction that fits clearly better; failing that, the one that gives fewer variables a new ancestor."""
+        if a not in tests or b not in allowed(a):
+            return a, b
+        with np.errstate(invalid="ignore"):
+            lead = gain(a, b) - gain(b, a)
+        lead = lead[np.isfinite(lead)]
+        if abs(lead.sum()) > max(3 * np.sqrt(lead @ lead), 10):
+            return (a, b) if lead.sum() > 0 else (b, a)
+        parent, child = sorted([a, b], key=lambda name: (-len(nx.descendants(graph, name)), list(graph).index(name)))
+        return parent, child
+
+    def stands(each: Departure) -> bool:
         return each.p * pairs < alpha and each.size > LEAST_SIZE
 
     tests = {child: test(child, allowed(child)) for child in children}
@@ -69,6 +91,7 @@ def missing_edges(
         if not (options := [option for option in options if stands(option[0])]):
             break
         best, parent, child = max(options, key=lambda option: option[0].size)
+        parent, child = oriented(parent, child)
         graph.add_edge(parent, child)
         added.append(MissingEdge(parent, child, best.size, best.p * pairs))
         tests[child] = test(child, allowed(child))

@@ -36,7 +36,7 @@ def summarise(parents: Columns, kinds: Mapping[str, Kind]) -> State:
     roots = [np.linalg.cholesky(np.cov(cell.T) + BLUR**2 * np.eye(width)) for cell in cells]
     shapes = {"centres": [cell.mean(axis=0).tolist() for cell in cells], "whiteners": np.linalg.inv(roots).tolist()}
     # New rows lie further from a cell than the rows that shaped it.
-    radius = max(1.5 * np.quantile(_distances(shapes, points), 0.995), chdtri(width, 1e-4))
+    radius = max(1.5 * np.quantile(_distances(shapes, points), 0.995), chdtri(width, 1e-3))
     return {"axes": axes, **shapes, "radius": float(radius)}
 
 
@@ -45,7 +45,7 @@ def outside(fit: Fit, parents: Columns) -> Array:
     beyond = [(parents[name] < low) | (parents[name] > high) for name, (low, high) in fit.ranges.items()]
     if fit.support:
         beyond.append(_distances(fit.support, _points(fit.support["axes"], parents)) > fit.support["radius"])
-    return np.any(beyond or np.zeros((1, len(next(iter(parents.values())))), bool), axis=0)
+    return np.asarray(np.any(beyond or np.zeros((1, len(next(iter(parents.values())))), bool), axis=0))
 
 
 def _axis(name: str, values: Array, kind: Kind) -> State:
@@ -62,7 +62,7 @@ def _points(axes: list[State], parents: Columns) -> Array:
         if "levels" in axis:
             features += [2.0 * (values == level) for level in axis["levels"]]
         else:  # straight in the bulk, and logarithmic in a long tail
-            features.append(3 * np.arcsinh((values - axis["centre"]) / axis["spread"] / 3))
+            features.append(3 * np.arcsinh((values.astype(float) - axis["centre"]) / axis["spread"] / 3))
     return np.column_stack(features)
 
 

@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from noiseid.model.errors import NoiseIdError, require
 from noiseid.model.kind import Array
+from noiseid.views.page import number
 from noiseid.views.picture import Picture, folded
 
 matplotlib = require("matplotlib", "plot")
@@ -78,6 +79,7 @@ def distributions(samples: Mapping[str, Mapping[str, tuple[Weighted, Weighted]]]
                     axes.fill_between(x, y, color=colour, alpha=0.12, linewidth=0)
                     axes.axvline(np.average(values, weights=weights), color=colour, linestyle=":")
                     axes.set(yticks=[], xlim=(x[0], x[-1]))
+                    axes.locator_params("x", nbins=6)
             axes.set(title=label(group) if name == targets[0] else "", xlabel=label(name))
         line[0].set(ylabel="share" if bars else "density (dotted: mean)", ylim=(0, None))
     return _with_legend(chart)
@@ -116,7 +118,8 @@ def response(name: str, values: Array, units: pd.DataFrame, outside: Array, actu
         axes.set_ylabel(label(target, 24))
     if values.dtype == object:
         axes.set_xticks(x, [label(value, 12) for value in values], rotation=90 * (len(values) > 5))
-    axes.set_xlabel(label(name))
+    axes.margins(x=0.15 if steps else 0.03)
+    axes.set_xlabel(label(name, 60))
     return _with_legend(chart)
 
 
@@ -130,7 +133,7 @@ def diagnostics(check: Check) -> Chart:
     chart, grid = panels(len(names), 2)
     for name, (left, right) in zip(names, grid, strict=True):
         ranks, diagnosis = ranked[name], check.diagnoses[name]
-        left.hist(ranks, 20, (0, 1), density=True, color=OTHER, alpha=0.7)
+        left.hist(ranks, 20, range=(0, 1), density=True, color=OTHER, alpha=0.7)
         chance = 2 * np.sqrt(19 / len(ranks))
         left.axhspan(1 - chance, 1 + chance, color=FACTUAL, alpha=0.2, linewidth=0, label="flat, within chance")
         left.set(title=label(name), xlabel="rank of the noise", yticks=[], ylim=(0, None), xlim=(0, 1))
@@ -142,7 +145,11 @@ def diagnostics(check: Check) -> Chart:
         few = diagnosis.parents[parent].dtype == object or column.nunique() <= 10
         cells = column if few else pd.qcut(column, 10, duplicates="drop")
         quartiles = pd.Series(ranks).groupby(cells, observed=True).quantile([0.25, 0.5, 0.75]).unstack()[:MOST_BARS]
-        ticks = quartiles.index if few else [f"{x:.3g}" for x in column.groupby(cells, observed=True).median()]
+        ticks = (
+            quartiles.index
+            if few
+            else [number(float(f"{x:.3g}")) for x in column.groupby(cells, observed=True).median()]
+        )
         right.hlines([0.25, 0.5, 0.75], 0, len(ticks) - 1, color=FACTUAL, linestyle=":", label="expected quartiles")
         right.plot(quartiles.to_numpy(), "o-", color=OTHER, markersize=3)
         right.set_xticks(range(len(ticks)), [label(x, 12) for x in ticks], rotation=45 * (len(ticks) > 4))

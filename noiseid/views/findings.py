@@ -24,7 +24,7 @@ ALPHA = 0.04
 TESTS = {
     "likelihood": (0.02, "predicts held-out rows worse than a linear fit does, by {size:.2f} nats a row. "
                    "Use the backend 'linear' for it, or give it more rows."),
-    "calibration": (0.02, "has a miscalibrated noise: its ranks are off by up to {size:.0%}, so probabilities and "
+    "calibration": (0.05, "has a miscalibrated noise: its ranks are off by up to {size:.0%}, so probabilities and "
                     "spreads are too. Correct its law, declare its kind if its values heap, or refit it with 'flows'."),
     "independence": (0.05, "has a noise that still depends on {culprit} (correlation {size:.2f}), so part of an effect "
                      "is taken for noise. Correct the equation, or refit it with 'flows' on rows like these."),
@@ -119,7 +119,7 @@ def _advice(edge: MissingEdge) -> str:
     if edge.reverse_changes_plan and not edge.changes_plan:
         plan = " It would not change the plan, but its reverse would."
     return (
-        f"The graph lacks {edge.parent} -> {edge.child}: the noise of {edge.child} depends on {edge.parent} (strength "
+        f"The graph lacks {edge.parent} -> {edge.child}: the two are more dependent than it allows (strength "
         f"{edge.strength:.2f}).{plan} Add the edge{' or its reverse' * edge.reversible}, or "
         f"{edge.parent} <-> {edge.child} if they share a hidden cause, and refit."
     )

@@ -13,7 +13,7 @@ from noiseid.planning.plan import Plan
 from noiseid.symbolic.actions import new_parents
 from noiseid.views.picture import Picture, folded
 
-MOST_NODES, MOST_AROUND = 40, 12
+MOST_NODES, MOST_AROUND = 30, 8
 FILLS = {
     "intervened": "#f6b98c",
     "abducted": "#9ecae9",
@@ -44,7 +44,7 @@ def role(plan: Plan, name: str) -> str:
 def surroundings(plan: Plan) -> list[str]:
     """The whole of a small graph. Of a large one, the plan outwards from the question, and a few neighbours."""
     model, asked = plan.model, [*plan.query.worlds[-1], *plan.query.targets]
-    if len(model.parents) <= MOST_NODES // 2:
+    if len(model.parents) <= 2 * MOST_AROUND:
         return list(model.parents)
 
     def spread(names: list[str], among: Any, most: int) -> list[str]:
@@ -64,14 +64,14 @@ def draw(plan: Plan) -> Drawing:
     ids = {name: f"v{number}" for number, name in enumerate(surroundings(plan))}  # a name is only ever a label
     graph = require("pygraphviz", "plot").AGraph(directed=True, strict=False, bgcolor="white", nodesep=0.2, ranksep=0.4)
     font = {"fontname": "Helvetica", "fontsize": 12}
-    graph.graph_attr.update(font, rankdir="LR" if len(ids) > MOST_NODES // 2 else "TB", pad=0.15)
+    graph.graph_attr.update(font, rankdir="LR" if len(model.parents) > 10 else "TB", pad=0.15)
     graph.node_attr.update(font, shape="box", style="rounded,filled", height=0.35, width=0.5, margin="0.14,0.06")
     graph.edge_attr.update(arrowsize=0.7)
     roles, keys = {name: role(plan, name) for name in ids}, {}
     for name, node in ids.items():
         ink = FAINT if roles[name] == "untouched" else "black"
         more = sum(other not in ids for other in (*model.parents[name], *model.children[name]))
-        lines = folded(actions[name].text if name in actions else name)
+        lines = folded(actions[name].text if name in actions else name, 30)
         graph.add_node(
             node, label=_label(lines + [f"(+{more:,})"] * bool(more)), fillcolor=FILLS[roles[name]], color=ink
         )
@@ -80,8 +80,8 @@ def draw(plan: Plan) -> Drawing:
             graph.get_node(node).attr["style"] += ",dashed"
             keys["dashed border: latent"] = "black"
         for noise in sorted(plan.noises.intersection(model.noises(name))):
-            at = ids.get(noise) or f"e{sorted(plan.noises).index(noise)}"
-            label = _label(folded(noise) if noise != model.own_noise(name) or len(noise) < 9 else ["e"])
+            at = f"e{sorted(plan.noises).index(noise)}"
+            label = _label(folded(noise) if noise != model.own_noise(name) else ["e"])
             graph.add_node(
                 at,
                 label=label,

@@ -38,7 +38,7 @@ def symbol(name: str) -> str:
     return f"{{{words(name)}}}"
 
 
-class _Printer(LatexPrinter):
+class _Printer(LatexPrinter):  # type: ignore[misc]
     def _print_Symbol(self, expr: Expr, style: str = "") -> str:
         return symbol(expr.name)
 
