@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from noiseid.files.cells import MISSING
-from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, blanks, find_header
+from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, blanks, find_header, refuse_total
 from noiseid.files.source import encoding, limit
 from noiseid.model.errors import NoiseIdError
 
@@ -68,12 +68,15 @@ class Text(Sheet):
         dtypes = {at: dtype for at, dtype in dtypes.items() if at not in numbers}
         # pandas is quickest on a whole file, and parsed columns are wanted to be kept anyway.
         step = None if 2 * len(typed) >= self.width and self.lines == self.start <= 1 else rows
-        again = self.frames(step, dtype=starts)
+        again, end = self.frames(step, dtype=starts), pd.DataFrame(columns=[0])
         for frame, share in self.frames(step, dtype=dtypes, na_values=numbers, decimal=decimal):
             empty = blank_rows(frame)
             if numbers and len(empty):  # A row of NA now looks like a blank one, but it is a unit.
                 empty = blank_rows(next(text for text, _ in again if empty[0] in text.index))
-            yield (frame.drop(empty) if len(empty) else frame)[list(wanted)], share
+            if len(empty) < len(frame):
+                end = frame.drop(empty) if len(empty) else frame
+                yield end[list(wanted)], share
+        refuse_total(end)
 
     def frames(self, rows: int | None, **options: Any) -> Chunks:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from noiseid.files.delimited import HEAD_BYTES, Text
-from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, filled, find_header, whole
+from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, filled, find_header, refuse_total, whole
 from noiseid.files.source import archive, limit
 from noiseid.model.errors import require
 
@@ -63,7 +63,7 @@ def workbook(path: Path, variables: Collection[str], names: Sequence[str] | None
     header += [""] * (max(map(filled, rows), default=0) - len(header))
     frame = pd.DataFrame([row[: len(header)] for row in rows], columns=range(len(header)), dtype=object)
     frame.index += sheets[way].start[0] + start + 1
-    frame = frame.drop(blank_rows(frame))
+    refuse_total(frame := frame.drop(blank_rows(frame)))
     return Loaded(header, frame.mask(frame.eq("")).convert_dtypes(), decimal="")
 
 

@@ -92,3 +92,11 @@ def blank_rows(frame: pd.DataFrame) -> pd.Index:
         if len(empty):
             empty = empty[blanks(frame[column].iloc[empty])]
     return frame.index[empty]
+
+
+def refuse_total(frame: pd.DataFrame) -> None:
+    """Refuse a spreadsheet's closing row of sums, which would pass for a unit. `frame` ends the table."""
+    cells = [cell.decode("latin-1") if isinstance(cell, bytes) else cell for cell in frame[0].iloc[-50:].tolist()]
+    *others, last = [fold(cell).rstrip(":") in ("total", "totals", "sum") for cell in cells] or [False]
+    if last and others and not any(others):
+        raise NoiseIdError(f"Row {frame.index[-1]} begins with {cells[-1]!r}, so it is no unit. Delete that row.")

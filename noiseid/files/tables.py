@@ -80,8 +80,9 @@ class Table:
         typed = {at: not self._cells[name].labelled for name, at in places.items()}
         chunks = self._raw(None, places.values(), typed if self._assumed else None)
         sizes, parts = zip(*((len(frame), self._values(frame, places)) for frame, _ in chunks), strict=True)
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in places}
-        return _frame(columns, pd.RangeIndex(sum(sizes)))
+        if len(parts) > 1:
+            parts = ({name: np.concatenate([part[name] for part in parts]) for name in places},)
+        return _frame(parts[0], pd.RangeIndex(sum(sizes)))
 
     def chunks(self, wanted: Collection[str] | None = None, rows: int | None = None) -> Iterator[Chunk]:
         """All rows in order, in at least one chunk, and for CSV and Parquet in bounded memory."""

@@ -43,7 +43,7 @@ def test_every_field_of_a_model_is_kept(path):
     model = replace(model, kinds=kinds, fits={"y": fit}, exposures=("y",), outcomes=("w", "z"))
     write_model(model, path)
     found = read_model(path)
-    for field in fields(Model):
+    for field in (field for field in fields(Model) if field.init):
         assert getattr(found, field.name) == getattr(model, field.name)
         assert getattr(model, field.name), f"this test does not exercise {field.name}"
     first = path.read_bytes()

@@ -88,11 +88,12 @@ def test_every_way_to_save_a_table_gives_the_same_values(file, way):
         ('x,y\n1,2\n"3,4\n5,6\n', "row 3 is never closed"),
         ("x,y,x\n1,2,3\n", "columns 1 .* and 3 .* all mean x"),
         ("1,2\n3,4\n", "If there is no header"),
+        ("id,x\n1,1\n2,2\nTotal,3\n\n", "Row 4 begins with 'Total'"),
         ("", "empty"),
         (b"\x89PNG\0\0\0\rIHDR", "no CSV"),
         (b"PK\x03\x04 cut short", "as a table"),
     ],
-    ids=range(16),
+    ids=lambda value: repr(value)[:30],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(file, content, message):
     with pytest.raises(NoiseIdError, match=message):
@@ -113,6 +114,10 @@ def test_na_is_a_blank_among_numbers_and_a_label_among_labels(file):
 def test_a_row_of_blanks_is_skipped_but_a_row_of_na_is_a_unit(file):
     path = file("x,y,note\n1,2,a\n,,\nNA,NA,\n\n,, late\n3,4,b\n")
     assert read(path, "xy")["x"] == [1, None, None, 3]
+
+
+def test_total_can_be_a_label(file):
+    assert read(file("cover,x\ntotal,1\npart,2\ntotal,3\n"), "x") == {"x": [1, 2, 3]}
 
 
 def test_late_cells_are_parsed_as_early_ones(file):
