@@ -50,7 +50,7 @@ class Stage:
 
     def noises_of(self, names: Iterable[str]) -> Iterable[str]:
         model = self.model
-        if not model.users and not model.prefixed:
+        if not model.mechanisms and not model.users and not model.prefixed:
             return map("e_".__add__, names)
         return (noise for name in names for noise in model.noises(name))
 

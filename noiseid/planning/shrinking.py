@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from sympy.simplify.fu import TR6
 
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.model import Model
@@ -86,8 +87,8 @@ def simplified(form: Expr) -> Expr:
     options = [form, sympy.expand(form)]
     if not ex.exceeds(form, 60) and terms(form) < 50 and not form.has(ex.If, ex.Less, ex.Equal, ex.rank, ex.quantile):
         options.append(sympy.cancel(options[1]))
-        if form.has(sympy.sin, sympy.cos):
-            options.append(sympy.trigsimp(form))
+        if form.has(sympy.cos):  # as 1 - sin**2; trigsimp factorises, which has no bound
+            options.append(sympy.expand(TR6(options[1])))
     return min(options, key=lambda option: len(ex.names(option)))
 
 

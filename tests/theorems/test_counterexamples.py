@@ -6,3 +6,15 @@ import noiseid as ni
 def test_a_copy_that_the_equations_drop_stays_out_of_the_units_plan():
     scm = ni.SCM.parse("A := e_A; D := A; C := A - D + e_C; B := A - D - C + e_B")
     assert scm.counterfactual(dict.fromkeys("ABCD", 0), do="D := A", targets="B") == {"B": 0}
+
+
+def test_equations_with_no_noise_plan_none():
+    assert not ni.plan(ni.SCM.parse("X := 1; Y := X + 1"), do="X = 2").noises
+
+
+def test_a_formula_with_nested_sines_is_found_and_squares_still_cancel():
+    rungs = [f"A{n + 1} := tanh(A{n} + B{n}) + e_A{n + 1}; B{n + 1} := sin(A{n}*B{n}) + e_B{n + 1}" for n in range(5)]
+    ladder = ni.SCM.parse("; ".join(["A0 := e_A0; B0 := e_B0", *rungs]))
+    assert len(ladder.formula(do="A0 = 1")) == 10
+    circle = ni.SCM.parse("X := e_X; M := X + e_M; Y := sin(M)^2 + cos(M)^2 + X + e_Y")
+    assert ni.plan(circle, do="X = 1", targets="Y").noises == {"e_Y"}
