@@ -26,7 +26,7 @@ from noiseid.theorems.derivation import steps
 from noiseid.theorems.evidence import possible
 from noiseid.theorems.inspection import Inspection
 from noiseid.theorems.oracle import Answer
-from noiseid.theorems.report import FAILED, HOLDS, UNDECIDED, Finding, Report
+from noiseid.theorems.report import FAILED, HOLDS, UNDECIDED, VACUOUS, Finding, Report
 from noiseid.theorems.statements import Needs, needs
 from noiseid.views.progress import progress
 
@@ -115,7 +115,8 @@ def _merged(inspections: list[Inspection]) -> list[Finding]:
         worst = max(findings, key=lambda f: (f.verdict == FAILED, f.verdict == UNDECIDED, f.verdict == HOLDS))
         alike = [finding for finding in findings if finding.verdict == worst.verdict]
         methods = dict.fromkeys(finding.method.partition(":")[0] for finding in alike)
-        merged.append(worst._replace(method=f"{len(alike)} of {len(inspections)} questions: {listing(methods)}"))
+        method = f"{len(alike)} of {len(inspections)} questions: {listing(methods)}"
+        merged.append(worst if worst.verdict == VACUOUS else worst._replace(method=method))
     return merged
 
 

@@ -35,12 +35,14 @@ def steps(plan: Plan, unit: Mapping[str, Any]) -> tuple[str, str]:
         if at in nodes:
             inputs = {parent: primed.get(source, ex.symbol(source)) for parent, source in nodes[at].inputs.items()}
             form = ex.substitute(nodes[at].rule.expr, inputs)  # type: ignore[attr-defined]
-        if form != (left := primed.get(at, ex.symbol(at))):
-            lines.append(("Action" if name in actions and at in primed else "Prediction", left, form))
+        lines.append(
+            ("Action" if name in actions and at in primed else "Prediction", primed.get(at, ex.symbol(at)), form)
+        )
     lines += [("Answer", ex.symbol(f"{name}'"), form) for name, form in found.outputs.items()]
     values = {name: ex.adopt(ex.lift(value)) for name, value in unit.items()}
     for name, form in found.outputs.items() if unit else ():
         lines.append(("For this unit", ex.symbol(f"{name}'"), simplified(ex.substitute(form, values))))
+    lines = [(step, a, b) for step, a, b in lines if a != b and b is not sympy.nan]
     first = f"abduct {listing(sorted(plan.noises))}"
     text = [f"{'Pre-abduction':15}{first}", *(f"{step:15}{_plain(a)} = {_plain(b)}" for step, a, b in lines)]
     rows = [rf"&\text{{Pre-abduction}} & &\text{{{latex_escape(first)}}}"]

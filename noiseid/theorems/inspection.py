@@ -180,7 +180,10 @@ class Inspection:
     def _calibrated(self, case: Case) -> bool:
         """A certain answer is the unit's own. An uncertain one's errors are within chance, and follow no column."""
         seen = Evidence(count(case.units), self.plan.observed, case.factual.__getitem__)
-        outcome = solve(project(self.model), Query(({}, case.oracle.actions), case.targets), seen, seed=self.seed)[0]
+        actions = {
+            n: replace(a, value=case.after[n]) if np.ndim(a.value) else a for n, a in case.oracle.actions.items()
+        }
+        outcome = solve(project(self.model), Query(({}, actions), case.targets), seen, seed=self.seed)[0]
         for name, values in outcome.values.items():
             truth, sure = case.after[name], ~np.isin(np.arange(seen.rows), outcome.row[outcome.doubtful(name)])
             require(same(values[outcome.starts][sure], truth[sure]), f"The engine is certain of a wrong {name}.")

@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import NamedTuple
 
 HOLDS, FAILED, UNDECIDED, VACUOUS = "holds", "FAILED", "undecided", "does not apply"
+MAX_STEPS = 100
 
 
 class Violation(Exception):
@@ -51,4 +52,6 @@ class Report:
         open_ = sum(finding.verdict == UNDECIDED for finding in self.findings)
         ending = "Passed" if self.passed else f"Failed: {len(self.failures)} of {len(self.findings)} claims"
         ending += f", with {open_} undecided." if open_ else "."
-        return "\n\n".join(filter(None, [table, *details, self.derivation, ending]))
+        steps = self.derivation.splitlines()
+        steps[MAX_STEPS:] = [f"... and {len(steps) - MAX_STEPS:,} more steps in .derivation"] * (len(steps) > MAX_STEPS)
+        return "\n\n".join(filter(None, [table, *details, "\n".join(steps), ending]))

@@ -155,7 +155,7 @@ def noises_suffice(case: Case) -> bool:
 
 def most_witnesses(oracle: Oracle) -> int:
     """Each is as large as the graph, so a large graph gets them for a few noises."""
-    return 1 + 10_000 // len(oracle.order)
+    return 1 + 3_000 // len(oracle.order)
 
 
 def noises_minimal(case: Case) -> bool:
