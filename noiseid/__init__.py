@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from noiseid.model.errors import NoiseIdError, NoiseIdWarning
     from noiseid.model.kind import Kind
     from noiseid.model.query import Hard, SemiSoft, Soft
+    from noiseid.views.images import compare_images
 
 __all__ = [
     "SCM",
@@ -34,6 +35,7 @@ __all__ = [
     "Soft",
     "check",
     "check_backend",
+    "compare_images",
     "fit",
     "intervals",
     "outside",
@@ -59,6 +61,7 @@ _HOMES = {
     "model.errors": ("NoiseIdError", "NoiseIdWarning"),
     "model.kind": ("Kind",),
     "model.query": ("Hard", "SemiSoft", "Soft"),
+    "views.images": ("compare_images",),
 }
 
 

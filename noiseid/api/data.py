@@ -90,7 +90,7 @@ class Arrays:
     """A mapping of arrays whose first axis is the row. Each column is converted when it is first needed."""
 
     def __init__(self, model: Model, source: Any, keys: Iterable[Any] | None = None, rows: int | None = None) -> None:
-        self.model, self.source, self.cache = model, source, dict[str, Array]()
+        self.model, self.source, self.held, self.cache = model, source, dict[str, Any](), dict[str, Array]()
         listed = list(source if keys is None else keys)
         self.keys = {str(key): key for key in listed}
         self.twice = {str(key) for key in listed if listed.count(key) > 1} if len(self.keys) < len(listed) else ()
@@ -111,7 +111,9 @@ class Arrays:
         return None
 
     def raw(self, name: str) -> Any:
-        return self.source[self.keys[name]]
+        if name not in self.held:
+            self.held[name] = self.source[self.keys[name]]
+        return self.held[name]
 
     def column(self, name: str) -> Array:
         if name not in self.keys:
@@ -151,7 +153,7 @@ class Arrays:
         whole = self.model.kind(name).discrete and values.dtype == float and not (values % 1).any()
         if whole and name in self.keys and str(getattr(self.raw(name), "dtype", "")).lower().startswith("bool"):
             return values.astype(bool)
-        return values.astype(int) if whole else np.array(values)
+        return values.astype(int) if whole else values
 
     def figures(self, columns: Mapping[str, Any]) -> Any:
         """Columns in the form in which the data came."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,14 @@ from noiseid.model.kind import Array, Kind
 from noiseid.model.model import Model
 
 
+@lru_cache(maxsize=16, typed=True)
+def _heading(*names: Any) -> pd.Index:
+    return pd.Index(names)
+
+
 class Frame(Arrays):
     def __init__(self, model: Model, frame: pd.DataFrame) -> None:
-        super().__init__(model, frame, frame.columns, len(frame))
+        super().__init__(model, frame, frame.columns.tolist(), len(frame))
         self.index = frame.index
 
     def where(self, row: int) -> str:
@@ -65,7 +71,10 @@ class Frame(Arrays):
     def figures(self, columns: Mapping[str, Any]) -> Any:
         if shaped := [name for name, values in columns.items() if values.ndim > 1]:
             raise NoiseIdError(f"{shaped[0]} has a shape, and a table cannot hold it. Give a mapping of arrays.")
-        return pd.DataFrame(super().figures(columns), self.index, copy=False)
+        named = super().figures(columns)
+        if named and self.rows < 1_000 and all(column.dtype == float for column in named.values()):  # far quicker
+            return pd.DataFrame(np.array(list(named.values())).T, self.index, _heading(*named).view(), copy=False)
+        return pd.DataFrame(named, self.index, copy=False)
 
 
 class Foreign(Frame):
@@ -92,21 +101,21 @@ class File(Frame):
     """Only the columns that are asked for are read."""
 
     def __init__(self, model: Model, table: Table) -> None:
-        self.table, self.loaded = table, dict[str, pd.Series]()
+        self.table = table
         matched = {at for places in table.columns.values() for at in places}
         others = [heading for at, heading in enumerate(table.header) if at not in matched]
-        Arrays.__init__(self, model, self.loaded, dict.fromkeys([*table.columns, *others]), 0)
+        Arrays.__init__(self, model, None, dict.fromkeys([*table.columns, *others]), 0)
         self.index = pd.RangeIndex(0)
 
     def prefetch(self, names: Collection[str]) -> None:
-        if new := [name for name in names if name in self.table.columns and name not in self.loaded]:
+        if new := [name for name in names if name in self.table.columns and name not in self.held]:
             frame = self.table.read(new)
-            self.loaded |= dict(frame.items())
+            self.held |= dict(frame.items())
             self.rows, self.index = len(frame), frame.index
 
     def raw(self, name: str) -> Any:
         self.prefetch([name])
-        return self.loaded[name]
+        return self.held[name]
 
     def declared(self, name: str) -> Kind | None:
         return None

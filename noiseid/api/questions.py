@@ -43,8 +43,15 @@ def query(model: Model, do: Interventions, targets: Names, setting: Callable[[st
     return Query(({}, actions), names)
 
 
+def _plain(given: Any) -> bool:
+    """Whether it is only names, numbers and text, with no value per row."""
+    parts = (*given, *given.values()) if type(given) is dict else given if type(given) in (list, tuple) else (given,)
+    return all(part is None or isinstance(part, str | int | float) for part in parts)
+
+
 class Questions:
     model: Model
+    _last: tuple[str | None, Query, dict[Observed, Plan]] | None = None
 
     @cached_property
     def projection(self) -> Projection:
@@ -64,13 +71,21 @@ class Questions:
         if lazy(evidence):
             return self._partitioned(evidence, do=do, targets=targets, hidden=hidden)
         data = wrap(self.model, evidence)
-        asked = self._query(data, do, targets)
+        asked, known = self._recall(data, do, targets)
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
-            outcome, groups = solve(self.projection, asked, seen, 0, progress=lambda share: show("Answering", share))
+            outcome, groups = solve(self.projection, asked, seen, 0, 0, lambda share: show("Answering", share), known)
         require_certain(outcome, groups, seen.where)
         first = slice(None) if len(outcome.row) == data.rows else outcome.starts
         return data.answer({name: values[first] for name, values in outcome.values.items()})
+
+    def _recall(self, data: Unit | Arrays, do: Interventions, targets: Names) -> tuple[Query, dict[Observed, Plan]]:
+        """The query and its plans so far, which are kept while the same plain question is asked again."""
+        spelt, last = repr((do, targets)) if _plain(do) and _plain(targets) else None, self._last
+        if last is None or spelt is None or last[0] != spelt or not data.rows:
+            last = spelt, self._query(data, do, targets), {}
+            self._last = last if spelt else None
+        return last[1], last[2]
 
     def _partitioned(self, frame: Any, **question: Any) -> Any:
         if any(hasattr(a.value, "ndim") for a in world(self.model, question["do"]).values()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -64,9 +65,13 @@ class Batch:
         fit = self.model.fits.get(node.name) if node.original else None
         for parent, (low, high) in fit.ranges.items() if fit else ():
             values = inputs[parent]
-            if len(values) and (values.min() < low or values.max() > high):
-                balance = np.bincount(rows, ((values < low) | (values > high)) - 0.5)
-                self.outside.setdefault(parent, []).append(self.ids[np.flatnonzero(balance > 0)])
+            if (beyond := (values < low) | (values > high)).any():
+                if (rows[1:] > rows[:-1]).all():
+                    found = rows[beyond]
+                else:
+                    found = np.flatnonzero(np.bincount(rows, beyond - 0.5) > 0)
+                if len(found):
+                    self.outside.setdefault(parent, []).append(self.ids[found])
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,7 @@ class Outcome:
 
     @classmethod
     def join(cls, parts: Sequence[Outcome]) -> Outcome:
-        if len(parts) == 1:
-            return parts[0]
+        """All the rows, in arrays that share no memory with the evidence."""
         row = np.concatenate([part.row for part in parts])
         order = np.argsort(row, kind="stable") if (row[1:] < row[:-1]).any() else slice(None)
 
@@ -105,15 +109,23 @@ class Outcome:
             {label: gather(p.variances.get(label, np.zeros(len(p.row))) for p in parts) for label in normal},
         )
 
-    @property
+    @cached_property
+    def _again(self) -> Array:
+        return np.flatnonzero(self.row[1:] == self.row[:-1]) + 1
+
+    @cached_property
+    def _sampled(self) -> Array:
+        return np.asarray(np.isfinite(self.draws))
+
+    @cached_property
     def starts(self) -> Array:
         """The first atom of each row."""
         return np.flatnonzero(np.r_[True, self.row[1:] != self.row[:-1]]) if len(self.row) else self.row
 
     def doubtful(self, label: str) -> Array:
         """The atoms that show an output to be uncertain."""
-        values, again = self.values[label], np.flatnonzero(self.row[1:] == self.row[:-1]) + 1
-        doubt = np.isfinite(self.draws) | (self.variances.get(label, 0) != 0)
+        values, again = self.values[label], self._again
+        doubt = self._sampled | (self.variances[label] != 0 if label in self.variances else False)
         if len(again):
             agree = close(values[again], values[again - 1], 0.0, 1e-12)
             doubt[again] |= ~agree.reshape(len(again), -1).all(axis=1)

@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from noiseid.inference.batch import Batch
+from noiseid.model.distinct import firsts, groups
 from noiseid.model.kind import Array
 
 
@@ -74,11 +75,8 @@ class Particles:
         """Sum the particles that no column tells apart: this is what eliminates a forgotten variable."""
         if self.alone() or any(column.ndim > 1 for column in self.values.values()):
             return
-        group = self.row
-        for column in self.densities, *self.values.values():
-            codes = _codes(column)
-            group = _codes(group * (codes.max() + 1) + codes)
-        first = np.flatnonzero(np.r_[True, np.diff(np.maximum.accumulate(group)) > 0])
+        group = groups(self.row, self.densities, *self.values.values())
+        first = firsts(group)
         total = np.zeros(len(first), self.weight.dtype)
         np.add.at(total, group, self.weight)
         self.select(first)
@@ -101,13 +99,3 @@ def runs(ascending: Array) -> tuple[Array, Array]:
 def divided(a: Array, b: Array) -> Array:
     """a / b, exact for exact numbers."""
     return np.asarray((a * Fraction(1) if a.dtype == object else a) / b)
-
-
-def _codes(column: Array) -> Array:
-    """Number the distinct values in order of first appearance."""
-    if len(column) < 2_000:
-        seen: dict[object, int] = {}
-        return np.array([seen.setdefault(value, len(seen)) for value in column.tolist()])
-    import pandas as pd  # quicker from here on, but slow to import
-
-    return np.asarray(pd.factorize(column, use_na_sentinel=False)[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,14 @@ class Evidence:
     where: Callable[[int], str] = field(default=lambda row: "")
 
 
-def plans(model: Model, query: Query, evidence: Evidence) -> Iterator[tuple[Plan, Array]]:
+def plans(model: Model, query: Query, evidence: Evidence, known: dict[Observed, Plan]) -> Iterator[tuple[Plan, Array]]:
     """A plan for each group of rows. A blank is unobserved, which may bring further columns into play."""
     groups = [(evidence.observed, np.arange(evidence.rows))]
     for observed, ids in groups:
-        plan = Plan(model, query, observed, evidence.unit or {})
+        if evidence.unit and len(model.mechanisms) > len(model.fits):  # its values may shrink the equations
+            plan = Plan(model, query, observed, evidence.unit)
+        else:
+            plan = known.setdefault(observed, Plan(model, query, observed))
         blanks = {name: blank(evidence.column(name)) for name in sorted(plan.columns)} if evidence.unit is None else {}
         gaps = {name: missing[ids] for name, missing in blanks.items() if missing.any()}
         if not any(map(np.any, gaps.values())):
@@ -70,20 +74,22 @@ def solve(
     draws: int | None = None,
     seed: int = 0,
     progress: Callable[[float], None] = lambda share: None,
+    known: dict[Observed, Plan] | None = None,
 ) -> tuple[Outcome, list[tuple[Plan, Array]]]:
     """The outputs' law in each row, and the plans that served the rows.
 
-    With `draws=0` nothing is sampled, and a row that would need it is refused.
+    With `draws=0` nothing is sampled, and a row that would need it is refused. `known` keeps this
+    query's plans for the next call.
     """
     model, parts, done = projection.model, list[Outcome](), 0
     outside: dict[str, list[Array]] = {}
-    groups = list(plans(model, query, evidence))
+    groups = list(plans(model, query, evidence, {} if known is None else known))
     check_mechanisms(groups, evidence.where)
     for plan, ids in groups:
         network = plan.network
         width = max((math.prod(model.kind(name).shape) for name in plan.mechanisms | plan.columns), default=1)
         form = "shaped" if width > 1 else "table" if evidence.unit is None else "unit"
-        step = max(1, CELLS // max(width, len(network.nodes), 64))
+        step = max(1, CELLS // max(width, len(network.nodes), 128))
         for start in range(0, len(ids), step):
             rows = batch(plan, evidence, ids[start : start + step], outside)
             found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
@@ -201,9 +207,13 @@ def _cancelled(batch: Batch, seed: int) -> Outcome | None:
 
 
 def _warn_outside(model: Model, outside: Mapping[str, list[Array]], evidence: Evidence) -> None:
-    found = {name: np.concatenate(parts) for name, parts in outside.items() if any(map(len, parts))}
-    if found:
-        ranges = {name: span for fit in model.fits.values() for name, span in fit.ranges.items()}
-        spans = listing(f"{name} (seen from {ranges[name][0]:.4g} to {ranges[name][1]:.4g})" for name in found)
-        count = len(np.unique(np.concatenate(list(found.values()))))
-        warn(f"In {count:,} of {evidence.rows:,} rows the answer extrapolates: {spans} lies outside the training data.")
+    if not outside:
+        return
+    flagged = np.zeros(evidence.rows, bool)
+    for rows in chain(*outside.values()):
+        flagged[rows] = True
+    ranges = {name: span for fit in model.fits.values() for name, span in fit.ranges.items()}
+    spans = listing((f"{name} (seen from {ranges[name][0]:.6g} to {ranges[name][1]:.6g})" for name in outside), 5, "or")
+    warn(
+        f"In {flagged.sum():,} of {evidence.rows:,} rows the answer extrapolates: {spans} is outside the training data."
+    )

@@ -70,4 +70,5 @@ def literal(value: object) -> str:
 
 def blank(values: Array) -> Array:
     """Which rows are unobserved."""
-    return np.asarray(np.any(values != values, axis=tuple(range(1, values.ndim))))
+    missing = np.asarray(values != values)
+    return np.asarray(missing.any(axis=tuple(range(1, values.ndim)))) if values.ndim > 1 else missing

@@ -44,6 +44,8 @@ def bounds(law: Law | None, exact: bool = False) -> tuple[object, object]:
 def within(law: Law | None, noise: Array) -> Array:
     """Which values a continuous law can take. Symbols get the benefit of the doubt."""
     low, high = map(approximate, bounds(law))
+    if low == -np.inf and noise.dtype == float and noise.ndim == 1:
+        return np.asarray(np.isfinite(noise))
     at = floats(noise)
     with np.errstate(invalid="ignore"):
         slack = TOLERANCE * abs(at)

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -113,7 +114,7 @@ def work_linear(contender, folder):
         import noiseid as ni
 
         model = ni.fit(graph, table[:2_000], backend="linear")
-        return [seconds(lambda: model.counterfactual(table, do=do)) for do in questions]  # noqa: B023
+        return [seconds(partial(model.counterfactual, table, do=do)) for do in questions]
     from dowhy import gcm
 
     model = gcm.InvertibleStructuralCausalModel(graph)
@@ -121,9 +122,8 @@ def work_linear(contender, folder):
         linear = gcm.AdditiveNoiseModel(gcm.ml.create_linear_regressor())
         model.set_causal_mechanism(name, linear if graph.in_degree(name) else gcm.EmpiricalDistribution())
     gcm.fit(model, table[:2_000])
-    return [
-        seconds(lambda: gcm.counterfactual_samples(model, dict.fromkeys(do, lambda _: 1.0), table)) for do in questions
-    ]  # noqa: B023
+    settings = (dict.fromkeys(do, lambda _: 1.0) for do in questions)
+    return [seconds(partial(gcm.counterfactual_samples, model, do, table)) for do in settings]
 
 
 def linear(args):
