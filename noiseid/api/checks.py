@@ -21,7 +21,7 @@ from noiseid.fitting.impossible import contradictions
 from noiseid.fitting.missing import MOST_EDGES, MissingEdge, missing_edges
 from noiseid.fitting.refits import family
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Backend, Mechanism, Training
 from noiseid.model.model import Model, reach
 from noiseid.model.projection import project
@@ -59,13 +59,13 @@ def check(
     [('X', 'Y')]
     """
     whole = as_scm(model).model
-    if whole.params:
-        raise NoiseIdError(f"Data cannot be checked against the params {listing(sorted(whole.params))}. Give numbers.")
-    whole = replace(whole, latent=whole.latent.union(variables(whole, hidden, "hide")))
-    observable, rows = project(whole).model, wrap(whole, data, names)
+    require_numbers(whole)
+    rows, unseen = wrap(whole, data, names), frozenset(variables(whole, hidden, "hide"))
+    whole = replace(whole, latent=whole.latent | (unseen - rows.keys.keys()))
+    observable = project(whole).model
     asked = None if do is None and targets is None else query(observable, do, targets)
     needed = set(whole.mechanisms or (name for name, parents in observable.parents.items() if parents))
-    needed = set(_plan(observable, asked).mechanisms if asked else needed) - whole.latent
+    needed = set(_plan(observable, asked, unseen).mechanisms if asked else needed) - whole.latent
     columns, notes = _columns(whole, rows, {each for name in needed for each in (name, *observable.parents[name])})
     impossible = list(contradictions(whole, columns, rows.rows, rows.evidence().where))
     if rows.rows < FEWEST_ROWS:
@@ -83,8 +83,13 @@ def check(
         return _Inspection(whole, columns, backend, seed, notes, show).run(needed, asked, rows.rows, impossible)
 
 
-def _plan(model: Model, asked: Query) -> Plan:
-    return Plan(model, asked, Observed(model.latent, all_but=True))
+def require_numbers(model: Model) -> None:
+    if model.params:
+        raise NoiseIdError(f"This needs numbers in the place of the params {listing(sorted(model.params))}.")
+
+
+def _plan(model: Model, asked: Query, hidden: Collection[str] = ()) -> Plan:
+    return Plan(model, asked, Observed(model.latent.union(hidden), all_but=True))
 
 
 def _columns(model: Model, rows: Unit | Arrays, required: Collection[str]) -> tuple[dict[str, Array], list[str]]:
@@ -102,7 +107,15 @@ def _columns(model: Model, rows: Unit | Arrays, required: Collection[str]) -> tu
     return columns, [f"Taken as unobserved, for want of a readable column: {listing(lacking)}."] * bool(lacking)
 
 
+def _as_seen(kind: Kind, column: Array) -> Kind:
+    """Without the levels that no row has, of which a fit would warn."""
+    seen = set(column.tolist()) if kind.levels else ()
+    return replace(kind, levels=tuple(level for level in kind.levels if level in seen))
+
+
 class _Inspection:
+    """One run of the statistical tests, which keeps the mechanisms that it has fitted."""
+
     def __init__(
         self,
         model: Model,
@@ -114,8 +127,9 @@ class _Inspection:
     ) -> None:
         self.model, self.columns, self.seed, self.notes, self.show = model, columns, seed, notes, show
         self.backend = backend or next((fit.backend for fit in model.fits.values()), "flows")
-        bare = replace(without(model, model.mechanisms), latent=frozenset(model.parents.keys() - columns.keys()))
-        projection = project(bare)
+        kinds = {name: _as_seen(kind, columns[name]) for name, kind in model.kinds.items() if name in columns}
+        unseen = frozenset(model.parents.keys() - columns.keys())
+        projection = project(replace(without(model, model.mechanisms), latent=unseen, kinds=kinds))
         self.bare, self.siblings = projection.model, defaultdict[str, list[str]](list)
         for a, b in projection.confounded:
             self.siblings[a].append(b)

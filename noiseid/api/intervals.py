@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from noiseid.api.checks import require_numbers
 from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.fitting import add, with_absent_latent
 from noiseid.api.scm import SCM, ModelLike, as_scm
@@ -24,6 +25,7 @@ from noiseid.model.kind import Array, Columns, literal
 from noiseid.model.mechanism import Backend, Fit, Mechanism
 from noiseid.model.model import Model
 from noiseid.model.query import Function, Quantity, Query
+from noiseid.planning.bayes_ball import copies
 from noiseid.symbolic.actions import Interventions
 from noiseid.symbolic.evaluation import floats
 from noiseid.views.progress import progress
@@ -74,6 +76,7 @@ class Question:
         self._read()
 
     def _read(self) -> None:
+        require_numbers(self.scm.model)
         self.rows = wrap(self.scm.model, self.evidence)
         self.asked = self.scm._query(self.rows, self.do, self.targets)
         if not self.rows.rows:
@@ -87,11 +90,13 @@ class Question:
         """The mechanisms behind the targets, in this world and the other."""
         model, seen = self.scm.projection.model, self.rows.evidence(variables(self.scm.model, self.hidden, "hide"))
         queries = self.asked, replace(self.asked, worlds=({}, {}))
-        return model.ordered({n for each in queries for plan, _ in plans(model, each, seen) for n in plan.mechanisms})
+        used = (plan.mechanisms for each in queries for plan, _ in plans(model, each, seen, {}))
+        return model.ordered(set().union(*used))
 
     def complete(self, data: Any, backend: str | Backend | None, seed: int) -> None:
         """Fit what the model lacks."""
         self.scm = SCM(with_absent_latent(self.scm.model, table(self.scm.model, data), self.hidden))
+        self._read()
         if missing := [name for name in self.needed() if name not in self.scm.mechanisms]:
             self.scm = SCM(add(self.scm.model, table(self.scm.model, data), missing, backend or "flows", seed))
             self._read()
@@ -115,13 +120,12 @@ class Question:
 
     def outside(self) -> Array:
         model = self.scm.projection.model
-        rerun = next(plans(model, self.asked, self.rows.evidence(variables(model, self.hidden, "hide"))))[0]
         tests = {
             name: Quantity(
                 Function(model.parents[name], function=partial(_outside, model.fits[name])),
                 {parent: (parent, 1) for parent in model.parents[name]},
             )
-            for name in sorted(rerun.copies.original & model.fits.keys())
+            for name in sorted(copies(model, self.asked).original & model.fits.keys())
             if model.parents[name]
         }
         if not tests:

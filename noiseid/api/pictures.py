@@ -20,12 +20,13 @@ from noiseid.model.mechanism import Backend
 from noiseid.planning.reasons import Reasons
 from noiseid.symbolic.actions import Interventions
 from noiseid.symbolic.evaluation import floats
+from noiseid.views.images import compare_images
 from noiseid.views.page import Page, page
 
 if TYPE_CHECKING:
     from noiseid.views.charts import Chart
 
-MOST_GROUPS = 4
+MOST_GROUPS, MOST_IMAGES = 4, 6
 
 
 def plot_distributions(
@@ -124,7 +125,9 @@ def report(
     if data is not None or not unit:
         question.complete(rows, backend, seed)
     scm, training = question.scm, None
-    if fitted := [name for name in question.needed() if name in scm.model.fits]:
+    scalars = [name for name in question.asked.targets if not scm.model.kind(name).shape]
+    part = Question(scm, evidence, do, scalars or targets, hidden)
+    if fitted := [name for name in part.needed() if name in scm.model.fits]:
         try:
             training_columns(scm.projection.model, fitted, rows)
             training = rows
@@ -134,11 +137,15 @@ def report(
             warn(notes[-1])
     result, pictures, checked, diagnostics = None, [], None, None
     by = _grouping(question) if by is None else by
-    if scalars := [name for name in question.asked.targets if not scm.model.kind(name).shape]:
-        part = Question(scm, evidence, do, scalars, hidden)
+    if scalars:
         result = estimate(part, training, by, LEVEL, REFITS, backend, seed)
         if not unit or not all(map(part.law().certain, scalars)):
             pictures.append(_distributions(part, by))
+    if shaped := [name for name in question.asked.targets if name not in scalars]:
+        laws = question.law(factual=True), question.law()
+        for name in shaped:
+            with suppress(NoiseIdError):  # a vector makes no image
+                pictures.append(compare_images(*(law.mean(name)[:MOST_IMAGES] for law in laws)))
     try:
         checked = check(scm, rows, do=do, targets=targets, hidden=hidden, backend=backend, seed=seed)
     except NoiseIdError as error:

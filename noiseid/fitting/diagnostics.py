@@ -17,6 +17,8 @@ from noiseid.symbolic import measure
 from noiseid.symbolic.evaluation import close
 
 DRAWS = 63
+EXACT = 8
+"""A standardised log-density above this marks a function of the parents, whose noise is only rounding."""
 TRIP_ROWS = {"scalar": 2_000, "shaped": 128}
 UNTESTED = Departure(np.nan, 1.0)
 
@@ -51,6 +53,12 @@ def diagnose(mechanism: Mechanism, data: Training, backend: Backend | None, trai
     lawful = all(mechanism.noises.values())
     if lawful and sum(not law.finite for law in mechanism.noises.values() if law) <= 1:
         found = replace(found, **_likelihoods(mechanism, data, backend))
+    if (
+        trained_on < np.inf
+        and not data.kinds[data.name].discrete
+        and found.held_out + np.log(data.values.std()) > EXACT
+    ):
+        return replace(found, likelihood=UNTESTED)
     if (ranks := noise_ranks(mechanism, data, rounded=trained_on < np.inf)) is None:
         return found
     moments = polynomials(ranks)

@@ -101,6 +101,14 @@ def test_rounding_is_no_fault():
     assert ni.check("X -> Y", rows, backend="linear").passed
 
 
+def test_a_column_computed_from_others_is_no_fault():
+    assert ni.check("X -> W -> Y; X -> Y", ROWS.assign(Y=ROWS.X + ROWS.W)).passed
+
+
+def test_a_hidden_variable_with_a_column_has_its_mechanism_checked():
+    assert list(ni.check(LINEAR, ROWS, do="W", targets="Y", hidden="W").diagnoses) == ["W", "Y"]
+
+
 @dataclass(frozen=True)
 class Lossy(Mechanism):
     parents = ("X",)
