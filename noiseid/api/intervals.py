@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from noiseid.api.scm import SCM, ModelLike, as_scm
 from noiseid.fitting import support
 from noiseid.fitting.backends import find
 from noiseid.fitting.refits import family, halves
+from noiseid.inference.batch import Impossible
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import plans
 from noiseid.model.errors import NoiseIdError, listing
@@ -30,7 +31,7 @@ from noiseid.symbolic.actions import Interventions
 from noiseid.symbolic.evaluation import floats
 from noiseid.views.progress import progress
 
-LEVEL, REFITS = 0.9, 30
+LEVEL, REFITS, RETRIES = 0.9, 30, 30
 FEWEST_ROWS, MOST_GROUPS = 30, 50
 
 
@@ -110,6 +111,18 @@ class Question:
         self, factual: bool = False, refitted: Mapping[str, Mechanism] | None = None, seed: int = 0
     ) -> Distribution:
         return self._solve(replace(self.asked, worlds=({}, {})) if factual else self.asked, refitted or {}, seed)
+
+    def relaws(self, fits: Iterator[Mapping[str, Mechanism]], count: int, seed: int) -> Iterator[list[Distribution]]:
+        """The counterfactual and factual laws under that many fits. One whose bounds rule out a row is passed over."""
+        for _ in range(count):
+            for left in reversed(range(RETRIES)):
+                try:
+                    refitted = next(fits)
+                    yield [self.law(factual, refitted, seed) for factual in (False, True)]
+                    break
+                except Impossible as error:
+                    if not left:
+                        raise NoiseIdError(f"Refits on half the rows fail. {error}") from None
 
     def _solve(self, asked: Query, refitted: Mapping[str, Mechanism], seed: int) -> Distribution:
         """In plain arrays, and with no warning of extrapolation, since `outside` reports that row by row."""
@@ -216,9 +229,8 @@ def estimate(
         given = {} if backend is None or isinstance(backend, str) else dict.fromkeys(names, backend)
         backends = given or {name: find(model.fits[name].backend) for name in names}
         with progress() as show:
-            for done, mechanisms in enumerate(halves(model, columns, backends, refits, seed), 1):
-                again = figures(*(means(question.law(real, mechanisms, seed)) for real in (False, True)))
-                squares = squares + (again - centre) ** 2
+            for done, pair in enumerate(question.relaws(halves(model, columns, backends, seed), refits, seed), 1):
+                squares = squares + (figures(*map(means, pair)) - centre) ** 2
                 show("Refitting", done / refits)
     # Deviations are taken from the estimate, not from their own mean, so bias that grows on half the rows counts.
     margins = np.broadcast_to(stdtrit(refits, (1 + level) / 2) * np.sqrt(squares / refits), centre.shape)

@@ -39,16 +39,16 @@ def held_out(backend: Backend, training: Training) -> Array:
 
 
 def halves(
-    model: Model, columns: Columns, backends: Mapping[str, Backend], refits: int, seed: int
+    model: Model, columns: Columns, backends: Mapping[str, Backend], seed: int
 ) -> Iterator[dict[str, Mechanism]]:
-    """The mechanisms as fitted on random halves of the rows, each with its structure chosen afresh.
+    """The mechanisms as fitted on one random half of the rows after another, with their structure chosen afresh.
 
     A fit on half the rows differs from the fit on all by about as much as that differs from the truth.
     A bootstrap would cost twice as much, and its repeated rows would mislead the choice of structure.
     """
     families = {name: family(model, name, model.parents[name], columns, seed) for name in backends}
     rng = np.random.default_rng(seed)
-    for _ in range(refits):
+    while True:
         chosen, own = rng.permutation(len(next(iter(columns.values())))) % 2 == 0, int(rng.integers(2**32))
         yield {
             name: backends[name].fit(replace(part(training, chosen[complete]), seed=own))

@@ -76,7 +76,6 @@ def distributions(samples: Mapping[str, Mapping[str, tuple[Weighted, Weighted]]]
                 else:
                     x, y = _density(values, weights, pooled)
                     axes.plot(x, y, **style)
-                    axes.fill_between(x, y, color=colour, alpha=0.12, linewidth=0)
                     axes.axvline(np.average(values, weights=weights), color=colour, linestyle=":")
                     axes.set(yticks=[], xlim=(x[0], x[-1]))
                     axes.locator_params("x", nbins=6)
@@ -116,9 +115,9 @@ def response(name: str, values: Array, units: pd.DataFrame, outside: Array, actu
             at = list(values).index(actual) if values.dtype == object else actual
             axes.plot(at, each["factual"].iloc[0], "D", color="black", label="factual")
         axes.set_ylabel(label(target, 24))
+        axes.margins(x=0.15 if steps else 0.03)
     if values.dtype == object:
         axes.set_xticks(x, [label(value, 12) for value in values], rotation=90 * (len(values) > 5))
-    axes.margins(x=0.15 if steps else 0.03)
     axes.set_xlabel(label(name, 60))
     return _with_legend(chart)
 

@@ -53,6 +53,12 @@ def test_a_label_gets_intervals_for_its_probability():
     assert 0.3 < line.low < line.estimate < line.high < 0.7
 
 
+def test_a_half_that_makes_a_row_impossible_is_passed_over():
+    rows = ROWS.assign(Y=np.r_[-0.01, np.exp(ROWS.W[1:] / 2)])  # without its first row, Y is fitted as positive
+    result = ni.intervals("X -> Y", rows, data=rows, do="X = 1", backend="linear", refits=5)
+    assert (result.units["Y", "low"] < result.units["Y", "high"]).all()
+
+
 def test_the_same_seed_gives_the_same_intervals_from_a_saved_model(tmp_path):
     MODEL.save(tmp_path / "m.nid")
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
