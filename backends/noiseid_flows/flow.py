@@ -105,9 +105,15 @@ class Flow(Fitted):
     link: Link
     chain: Chain
 
+    @cached_property
+    def _constant(self) -> list[str]:
+        return [slot for slot, _ in self.conditioner.weights if not self.conditioner.varies(slot)]
+
     def _each(self, inputs: Columns, given: Array) -> Iterator[tuple[Array, dict[str, Tensor]]]:
         for rows, chunk in self.conditioner.design(inputs, len(given)).chunks():
-            yield given[rows], self.chain.context(self.conditioner(chunk))
+            outputs = self.conditioner(chunk)
+            outputs |= {slot: outputs[slot][:, :1] for slot in self._constant}
+            yield given[rows], self.chain.context(outputs)
 
     def predict(self, inputs: Columns) -> Array:
         parts = [self.chain.undo(*each) for each in self._each(inputs, np.array(inputs[self.noise], float))]

@@ -1,24 +1,22 @@
 """A flow's layers, as nflows transforms from value to noise.
 
-Each takes its parameters from the context: one row for each parameter, one column for each input.
+Each takes its parameters from the context: one row for each parameter, and one column for each
+input or one for all.
 """
 
 from __future__ import annotations
 
 import torch
 from nflows.transforms import Transform
-from nflows.transforms.splines import unconstrained_rational_quadratic_spline
+from nflows.transforms.splines import rational_quadratic_spline
 from torch import Tensor
+from torch.nn.functional import pad
 
 Result = tuple[Tensor, Tensor]
 """The outputs, and the log of their slope."""
 
 BINS = 8
 BOUND = 4.0
-
-
-def capped(raw: Tensor, cap: float = 5) -> Tensor:
-    return cap * torch.tanh(raw / cap)
 
 
 def asinh(x: Tensor) -> Result:
@@ -29,7 +27,7 @@ def asinh(x: Tensor) -> Result:
 
 
 class Layer(Transform):  # type: ignore[misc]
-    """Only `forward` needs to give the slope."""
+    """A transform that can also `undo` itself without working out the slope."""
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
         raise NotImplementedError
@@ -107,50 +105,68 @@ class Logit(Layer):
         return inside + (inputs - reached) * torch.exp(-log_slope)
 
 
-class QuadraticSpline(Layer):
-    """nflows' rational quadratic spline (Durkan et al., 2019), made the identity at zero parameters."""
+class Spline(Layer):
+    """Monotone within BOUND of zero, and the identity beyond or when all its parameters are zero.
+
+    They are the bins' widths and heights, as logits, and the logs of the slopes between the bins.
+    """
 
     size = 3 * BINS - 1
 
+    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
+        """One bin, or its inverse, stretched to the unit square, with these slopes at its two ends."""
+        raise NotImplementedError
+
     def forward(self, inputs: Tensor, context: Tensor, inverse: bool = False) -> Result:
-        widths, heights, slopes = capped(context).T.split(BINS, dim=1)
-        slopes = torch.log(torch.expm1(torch.exp(slopes) * (1 - 1e-3)))
-        outputs, log_slope = unconstrained_rational_quadratic_spline(
-            inputs, widths, heights, slopes, inverse=inverse, tail_bound=BOUND
-        )
-        return outputs, log_slope + 0 * context[0]  # backward() fails if no input is within the bound
+        # The caps keep every bin well conditioned, so that its inverse is precise.
+        sizes, slopes, extra = (3.5 * torch.tanh(context / 3.5)).tensor_split([2 * BINS, 3 * BINS - 1])
+        shares = 0.04 / BINS + 0.96 * sizes.reshape(2, BINS, -1).softmax(dim=1)
+        knots = BOUND * (2 * pad(shares, (0, 0, 1, 0)).cumsum(dim=1) - 1)
+        inside = inputs.nan_to_num().clamp(-BOUND, BOUND)
+        at = (knots[int(inverse), 1:-1] <= inside).sum(dim=0, keepdim=True)
+
+        sides = torch.cat([at, at + 1])
+
+        def pick(table: Tensor, places: Tensor = sides) -> Tensor:
+            return table.expand(-1, len(inputs)).gather(0, places)
+
+        (x0, x1), (y0, y1) = pick(knots[int(inverse)]), pick(knots[1 - inverse])
+        rise = (y1 - y0) / (x1 - x0)
+        ends = pick(pad(slopes, (0, 0, 1, 1))).exp() * (rise if inverse else 1 / rise)
+        share = ((inside - x0) / (x1 - x0)).clamp(0, 1)
+        bent, log_slope = self.bend(share, ends, pick(extra, at) if len(extra) else extra, inverse)
+        return y0 + (y1 - y0) * bent + inputs - inside, log_slope + torch.log(rise)
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
         return self.forward(inputs, context, inverse=True)[0]
 
 
-class LinearSpline(Layer):
+class QuadraticSpline(Spline):
+    """nflows' rational quadratic spline (Durkan et al., 2019). Handing it one bin a row halves its time."""
+
+    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
+        whole, raw = torch.zeros_like(inputs)[:, None], slopes + torch.log(-torch.expm1(-slopes))  # for its softplus
+        outputs, log_slope = rational_quadratic_spline(inputs, whole, whole, raw.T, inverse, min_derivative=0)
+        return outputs, log_slope
+
+
+class LinearSpline(Spline):
     """The rational linear spline (Dolatabadi et al., 2020): two homographic pieces in each bin.
 
-    The parameters are those of `QuadraticSpline`, and then where each bin's pieces meet.
+    Its extra parameters say where each bin's pieces meet.
     """
 
     size = 4 * BINS - 1
 
-    def forward(self, inputs: Tensor, context: Tensor, inverse: bool = False) -> Result:
-        widths, heights, slopes, meetings = capped(context).split([BINS, BINS, BINS - 1, BINS])
-        shares = torch.nn.functional.pad(torch.stack([widths, heights]).softmax(dim=1), (0, 0, 1, 0))
-        xs, ys = BOUND * (2 * shares.cumsum(dim=1) - 1)
-        slopes, inside = torch.nn.functional.pad(slopes, (0, 0, 1, 1)).exp(), inputs.clamp(-BOUND, BOUND)
-        at = ((ys if inverse else xs)[1:-1] <= inside).sum(dim=0, keepdim=True)
-        (x0, x1), (y0, y1), (d0, d1) = (knots.gather(0, torch.cat([at, at + 1])) for knots in (xs, ys, slopes))
-        share = torch.sigmoid(meetings.gather(0, at)[0])
-        # The pieces are weighted means of their ends. These weights give the bin its two outer slopes.
-        w1 = torch.sqrt(d0 / d1)
-        wm = (share * d0 + (1 - share) * w1 * d1) * (x1 - x0) / (y1 - y0)
-        xm, ym = x0 + share * (x1 - x0), ((1 - share) * y0 + share * w1 * y1) / (1 - share + share * w1)
-        points = torch.stack([torch.stack(each) for each in [(x0, xm, x1), (y0, ym, y1), (w1**0, wm, w1)]])
+    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
+        # A piece is a weighted mean of its ends. These weights give the bin its two outer slopes.
+        (first, last), x, zero = slopes, torch.sigmoid(extra[0]), torch.zeros_like(inputs)
+        weight = torch.sqrt(first / last)
+        y, middle = x * weight / (1 - x + x * weight), x * first + (1 - x) * weight * last
         if inverse:  # the inverse of such a piece is one too, with the reciprocal weights
-            points = torch.stack([points[1], points[0], 1 / points[2]])
-        (xa, xb), (ya, yb), (wa, wb) = torch.where(inside < points[0, 1], points[:, :2], points[:, 1:])
-        left, right = wa * (xb - inside), wb * (inside - xa)
+            x, y, middle, weight = y, x, 1 / middle, 1 / weight
+        points = torch.stack([zero, x, zero + 1, zero, y, zero + 1, zero + 1, middle, weight]).reshape(3, 3, -1)
+        (xa, xb), (ya, yb), (wa, wb) = torch.where(inputs < x, points[:, :2], points[:, 1:])
+        left, right = wa * (xb - inputs), wb * (inputs - xa)
         log_slope = torch.log(wa * wb * (xb - xa) * (yb - ya)) - 2 * torch.log(left + right)
-        return (left * ya + right * yb) / (left + right) + inputs - inside, log_slope
-
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        return self.forward(inputs, context, inverse=True)[0]
+        return (left * ya + right * yb) / (left + right), log_slope

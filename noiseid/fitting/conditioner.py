@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseid.fitting.encoding import MAIN, ONE, Block, Design, Levels, Number, Parent
+from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Block, Design, Levels, Number, Parent
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import STANDARD_NORMAL, Law
@@ -53,7 +53,14 @@ class Conditioner:
 
     def at(self, columns: Columns, rows: int, slot: str = "location") -> Array:
         """One slot's outputs for any number of rows."""
-        return np.concatenate([self(chunk)[slot] for _, chunk in self.design(columns, rows).chunks()], axis=1)
+        design, repeats = self.design(columns, rows), None
+        if rows > CHUNK and self.parents:  # a row that is sampled comes once for each draw
+            fresh = np.flatnonzero(np.r_[True, np.any([read[1:] != read[:-1] for read in design.read], axis=0)])
+            if len(fresh) < rows / 2:
+                design = Design(self.parents, [read[fresh] for read in design.read], len(fresh))
+                repeats = np.diff(fresh, append=rows)
+        outputs = np.concatenate([self(chunk)[slot] for _, chunk in design.chunks()], axis=1)
+        return outputs if repeats is None else outputs.repeat(repeats, axis=1)
 
     def describe(self, slot: str) -> str:
         """What the slot depends on, and how."""

@@ -40,12 +40,14 @@ def centre_and_spread(values: Array) -> tuple[float, float]:
 
 def positions(levels: Sequence[str | float], values: Array) -> Array:
     """Where each value stands among the levels; -1 if it is none of them."""
-    if len(values) > 200:
-        which, distinct = pd.factorize(values, use_na_sentinel=False)
-    else:
-        which, distinct = slice(None), values
     index = {level: position for position, level in enumerate(levels)}
-    return np.array([index.get(value, -1) for value in distinct.tolist()], int)[which]
+    if len(values) < 200:
+        return np.array([index.get(value, -1) for value in values.tolist()], int)
+    # Rows mostly share their label objects, and addresses are several times quicker to group than text.
+    group, keys = pd.factorize(np.frombuffer(values.tobytes(), f"i{values.itemsize}"))
+    example = np.empty(len(keys), int)
+    example[group] = np.arange(len(values))
+    return np.array([index.get(value, -1) for value in values[example].tolist()], int)[group]
 
 
 def level_values(kind: Kind) -> Array:
@@ -99,7 +101,11 @@ class Number:
 def _hinges(read: Array, knots: Array, rounding: float) -> Array:
     """Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline."""
     places, widths = knots[:, None], rounding * np.gradient(knots)[:, None]
-    return np.asarray(np.sqrt(np.square(read - places) + widths**2) - np.hypot(places, widths)) / 2
+    hinges = np.square(read - places)
+    hinges += widths**2
+    np.sqrt(hinges, out=hinges)
+    hinges -= np.hypot(places, widths)
+    return np.asarray(hinges)
 
 
 @dataclass(frozen=True)

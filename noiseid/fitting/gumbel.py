@@ -75,8 +75,10 @@ class GumbelMax(Fitted):
 
 def softmax(scores: Array) -> Array:
     """Each level's probability, along the first axis; never quite zero."""
-    chances = np.exp(np.maximum(scores - scores.max(axis=0), -600))
-    return np.asarray(chances / chances.sum(axis=0))
+    chances: Array = scores - scores.max(axis=0)
+    np.exp(np.maximum(chances, -600, out=chances), out=chances)
+    chances /= chances.sum(axis=0)
+    return chances
 
 
 def fit_gumbel(training: Training, flexible: bool) -> GumbelMax:

@@ -134,9 +134,11 @@ def network(old: Conditioner, design: Design, rng: np.random.Generator) -> Condi
     replaced = [("location", (kind, i, j)) for kind, i, j in bent if i in inputs and i != j]
     if not replaced or any(old.parents[i].width * UNITS > MOST_WEIGHTS for i in inputs):
         return None
-    hidden = {("hidden", ONE): rng.normal(size=(UNITS, 1))}
-    for i in sorted(inputs):
-        hidden["hidden", ("line", i, -1)] = rng.normal(0, 1.5 / math.sqrt(len(inputs)), (UNITS, old.parents[i].width))
+    # Each unit bends at a row of the data, in a random direction.
+    rows, hidden = rng.integers(design.rows, size=UNITS), {("hidden", ONE): np.zeros((UNITS, 1))}
+    for line in [("line", i, -1) for i in sorted(inputs)]:
+        hidden["hidden", line] = rng.normal(0, 2.5 / math.sqrt(len(inputs)), (UNITS, len(design[line])))
+        hidden["hidden", ONE][:, 0] -= (hidden["hidden", line] * design[line][:, rows].T).sum(axis=1)
     wanted = sum(old.weights[term] @ design[term[1]] for term in replaced)
     Conditioner(old.parents, hidden)(design)
     features = np.concatenate([design[NETWORK], design[LOCATION[1]]])
