@@ -10,8 +10,9 @@ import numpy as np
 
 from noiseid.api.checks import check
 from noiseid.api.data import Names, Unit, variables
-from noiseid.api.intervals import LEVEL, REFITS, Question, estimate, training_columns
+from noiseid.api.intervals import LEVEL, REFITS, estimate
 from noiseid.api.plans import plan
+from noiseid.api.refitting import Question, training_columns
 from noiseid.api.scm import ModelLike, as_scm
 from noiseid.inference.batch import Outcome
 from noiseid.model.errors import NoiseIdError, listing, warn
