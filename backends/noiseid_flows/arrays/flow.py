@@ -49,6 +49,7 @@ class ContinuousFlow(Generative):
         phases = pixel(time.reshape(-1, 1) * torch.arange(1, WAVES + 1, device=grid.device) * math.pi)
         clock = self.clock(torch.cat([phases.sin(), phases.cos()], dim=1))
         vector = F.silu(self.mix(F.silu(context.vector + clock)))
+        grid = grid.clamp(-100, 100)  # far from the data, the solution could otherwise explode
         maps = self.down(grid, Context(vector, context.maps))
         # The gate passes on detail that is too fine for the network's width.
         gate, shift = self.up(0.0, Context(vector, maps)).chunk(2, dim=1)
@@ -86,7 +87,7 @@ class ContinuousFlow(Generative):
         def slope(state: Tensor, time: Tensor) -> Tensor:
             exact = size <= EXACT_TRACE  # or else Hutchinson's estimate, with the same probes for every row
             probes = torch.eye(size).to(state) if exact else normal(state[:1, :-1], generator).sign()
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 at = state[:, :-1].clone().requires_grad_()
                 velocity = self.velocity(at.reshape(grid.shape), time, context).flatten(1)
                 pulls = [torch.autograd.grad((velocity @ p).sum(), at, retain_graph=True)[0] @ p for p in probes]

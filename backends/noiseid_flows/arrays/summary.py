@@ -39,7 +39,7 @@ class Summariser(Network):
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         vector = self.reader(inputs).vector
         bend: Tensor = self.head(self.block(vector, F.silu(vector))).flatten(1).float()
-        return bend + (pixel(inputs[0])[..., 0] * self.line).sum(dim=1)
+        return bend.add((inputs[0][..., None] * self.line).sum(dim=1))  # autocast would round a matrix product
 
     def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
         outputs = self(inputs)

@@ -6,6 +6,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ STEPS = 10_000
 EPOCHS, FEW_STEPS = 200, 1_500
 """Training ends after this many passes over the rows, or this many steps if that is more."""
 HASTY = 200
+"""A time budget that allows fewer steps brings a warning."""
+EXAM = 8
+"""The fewest batches of held rows that a check scores."""
 PATCHES = 64 * 14 * 14
 """A batch holds about this many patches, so that memory does not grow with the images."""
 RATE, DECAY = 6e-3, 0.05
@@ -117,7 +121,7 @@ def _halved(network: Network) -> torch.autocast:
     return torch.autocast(device, torch.bfloat16, enabled=native and network.patches > 1)
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def train(network: Network, batches: Batches, rows: Array, held: Array, training: Training) -> int:
     """Leave in the network the running average of its weights that did best on the held rows.
 
@@ -133,7 +137,7 @@ def train(network: Network, batches: Batches, rows: Array, held: Array, training
         steps = min(steps, int(STEPS * min(1, PATCHES / (network.patches * network.batch))))
     interval = min(max(len(rows) // network.batch, 25), 200)
     # A loss is random, so few rows are scored several times over, and at every check with the same draws.
-    exam = np.array_split(np.resize(held, max(len(held), 8 * network.batch)), max(len(held) // network.batch, 8))
+    exam = np.array_split(np.resize(held, max(len(held), EXAM * network.batch)), max(len(held) // network.batch, EXAM))
 
     def loss(model: Network, part: Array, draws: torch.Generator) -> Tensor:
         target, *inputs = model.tensors(batches(part))
@@ -149,7 +153,7 @@ def train(network: Network, batches: Batches, rows: Array, held: Array, training
     while step < 1.5 * best[1] + 10 * interval:
         spent = 0 if budget is None else (time.monotonic() - start) / max(budget, 1e-9)
         if (share := max(step / steps, spent)) >= 1:
-            best = min(best, check(step))
+            best = min(best, check(step), key=itemgetter(0))
             if spent >= 1 and step < HASTY:
                 warn(
                     f"The time budget ended the training of {training.name} after {step} steps, too few for "
@@ -165,7 +169,7 @@ def train(network: Network, batches: Batches, rows: Array, held: Array, training
         for mean, parameter in zip(average.parameters(), network.parameters(), strict=True):
             mean.data.lerp_(parameter.data, 9 / (step + 8))
         if step % interval == 0:
-            best = min(best, check(step))
+            best = min(best, check(step), key=itemgetter(0))
     network.zero_grad()
     network.place(best[2])
     return best[1]
