@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noiseid.api.data import Arrays, Unit
+from noiseid.api.data import Arrays, Unit, lazy
 from noiseid.files.tables import Table
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Kind
@@ -122,6 +122,8 @@ class File(Frame):
 
 
 def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Arrays:
+    if lazy(data):
+        data = data[[name for name in data.columns if str(name) in model.parents]].compute()
     if isinstance(data, pd.DataFrame):
         return Frame(model, data)
     if isinstance(data, pd.Series):  # a row of a table, whose extra columns are no typos

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, anywhere
 from noiseid.model.mechanism import Rule
 from noiseid.model.model import Model
 from noiseid.planning.network import Network, Node
@@ -86,6 +86,8 @@ class Outcome:
     draws: Array
     """The effective sample size of each atom's row; infinite where nothing was sampled."""
     variances: Mapping[str, Array] = field(default_factory=dict)
+    untouched: Mapping[str, Array] = field(default_factory=dict)
+    """For some outputs, the sampled atoms in which no draw bears on them."""
 
     @classmethod
     def certain(cls, ids: Array, values: Columns, exact: bool) -> Outcome:
@@ -100,14 +102,29 @@ class Outcome:
         def gather(arrays: Iterable[Array]) -> Array:
             return np.concatenate(list(arrays))[order]
 
-        normal = {label for part in parts for label in part.variances}
+        def sparse(mappings: list[Columns], dtype: type) -> Columns:
+            return {
+                label: gather(
+                    each.get(label, np.zeros(len(p.row), dtype)) for each, p in zip(mappings, parts, strict=True)
+                )
+                for label in {label for each in mappings for label in each}
+            }
+
         return cls(
             row[order],
             gather(part.weight for part in parts),
             {label: gather(part.values[label] for part in parts) for label in parts[0].values},
             gather(part.draws for part in parts),
-            {label: gather(p.variances.get(label, np.zeros(len(p.row))) for p in parts) for label in normal},
+            sparse([part.variances for part in parts], float),
+            sparse([part.untouched for part in parts], bool),
         )
+
+    def __getitem__(self, atoms: Array) -> Outcome:
+        values, variances, untouched = (
+            {label: column[atoms] for label, column in each.items()}
+            for each in (self.values, self.variances, self.untouched)
+        )
+        return Outcome(self.row[atoms], self.weight[atoms], values, self.draws[atoms], variances, untouched)
 
     @cached_property
     def _again(self) -> Array:
@@ -125,8 +142,10 @@ class Outcome:
     def doubtful(self, label: str) -> Array:
         """The atoms that show an output to be uncertain."""
         values, again = self.values[label], self._again
-        doubt = self._sampled | (self.variances[label] != 0 if label in self.variances else False)
+        doubt = self._sampled & ~self.untouched.get(label, np.False_)
+        if label in self.variances:
+            doubt |= self.variances[label] != 0
         if len(again):
             agree = close(values[again], values[again - 1], 0.0, 1e-12)
-            doubt[again] |= ~agree.reshape(len(again), -1).all(axis=1)
+            doubt[again] |= anywhere(~agree)
         return np.flatnonzero(doubt)

@@ -15,7 +15,7 @@ import numpy as np
 from noiseid.inference.batch import Batch, Outcome
 from noiseid.inference.particles import Particles, divided
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, blank
+from noiseid.model.kind import Array, anywhere, blank
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Mechanism, Pieces, Sampler
 from noiseid.planning.network import Node
@@ -74,12 +74,12 @@ class Enumeration:
                 self._predict(at, node)
             if not len(table):
                 return None
-            self.tidy(table.forget(dying[at]))
+            self.tidy(at, node, dying[at])
         table.values = {label: table[at] for label, at in network.outputs.items()}
         return self.finish()
 
-    def tidy(self, forgot: bool) -> None:
-        if forgot:
+    def tidy(self, at: str, node: Node, unused: list[str]) -> None:
+        if self.table.forget(unused):
             self.table.merge()
 
     def finish(self) -> Outcome:
@@ -204,7 +204,7 @@ class Enumeration:
         changed = np.zeros(len(table), bool)
         for parent, source in node.inputs.items():
             if source != parent:
-                changed |= (table[source] != table[parent]).reshape(len(table), -1).any(axis=1)
+                changed |= anywhere(table[source] != table[parent])
         return changed
 
     def _predict(self, at: str, node: Node) -> None:
@@ -231,7 +231,7 @@ class Enumeration:
         table.values[at] = result
 
     def _checked(self, node: Node, result: Array, rows: Array) -> Array:
-        undefined = blank(result) if result.dtype != float else ~np.isfinite(result).reshape(len(rows), -1).all(axis=1)
+        undefined = anywhere(~np.isfinite(result)) if result.dtype == float else blank(result)
         if undefined.any():
             where = self.batch.where(self.batch.ids[rows[undefined.argmax()]])
             raise NoiseIdError(

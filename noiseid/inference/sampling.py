@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,8 @@ from noiseid.planning.network import Node
 from noiseid.symbolic import measure
 
 MAX_DRAWS = 2_000_000
+MAX_WORK = 100_000_000
+"""No row gets more draws if that would take more values than this."""
 MIN_EFFECTIVE = 100
 """A row gets more draws until this many, or a quarter of those asked for if that is fewer, are effective."""
 CELLS = 200_000
@@ -40,6 +41,8 @@ class Sampling(Enumeration):
             flat = column[:, 0] if column.shape[1] == 1 else column.sum(axis=1)
             self.keys = pd.util.hash_array(self.keys ^ pd.util.hash_array(flat))
         self.culprit = ""
+        self.random: set[str] = set()
+        """The noises and nodes that some draw bears on."""
 
     def uniforms(self, count: int) -> Array:
         """A Latin hypercube, shifted for each row by its own hash."""
@@ -51,6 +54,7 @@ class Sampling(Enumeration):
 
     def resolve(self, noise: str, observed: bool = False) -> None:
         table, law = self.table, measure.declared(noise, self.laws[noise])
+        self.random.add(noise)
         if observed and law.finite and len(law.atoms) <= FEW_ATOMS:
             return super().resolve(noise)  # evidence picks among them, and `tidy` keeps one
         ranks = self.uniforms(math.prod(law.shape)).reshape(-1, *law.shape)
@@ -69,14 +73,19 @@ class Sampling(Enumeration):
 
     def draw_posterior(self, noise: str, sampler: Sampler) -> None:
         self.table.values[noise] = sampler(self.uniforms)
+        self.random.add(noise)
 
     def refuse(self, node: Node, row: int, because: str) -> None:
         self.culprit = node.name
 
-    def tidy(self, forgot: bool) -> None:
+    def tidy(self, at: str, node: Node, unused: list[str]) -> None:
         """Keep one of the particles into which a draw has branched, with the weight of them all."""
         table = self.table
-        if (table.slot[1:] == table.slot[:-1]).any():
+        branched = (table.slot[1:] == table.slot[:-1]).any()
+        if branched or not self.random.isdisjoint([*node.inputs.values(), *node.rule.noises]):
+            self.random.update(node.rule.noises if at in self.network.columns else [at])
+        table.forget(unused)
+        if branched:
             starts, counts = runs(table.slot)
             fewest = np.repeat(np.minimum.reduceat(table.densities, starts), counts)
             weight = np.where(table.densities == fewest, np.maximum(table.weight, 1e-300), 0)
@@ -97,7 +106,10 @@ class Sampling(Enumeration):
         effective[table.row] = 1 / table.by_row(np.add, table.weight**2)
         table.merge()
         table.normalise()
-        return Outcome(self.batch.ids[table.row], table.weight, table.values, effective[table.row])
+        untouched = {
+            label: np.ones(len(table), bool) for label, at in self.network.outputs.items() if at not in self.random
+        }
+        return Outcome(self.batch.ids[table.row], table.weight, table.values, effective[table.row], {}, untouched)
 
 
 def sample(batch: Batch, draws: int, seed: int, needed: float | None = None) -> Iterator[Outcome]:
@@ -112,15 +124,8 @@ def sample(batch: Batch, draws: int, seed: int, needed: float | None = None) -> 
         if outcome is not None:
             good = outcome.draws >= needed
             poor = ~np.isin(part.ids, outcome.row[good])
-            values = {label: column[good] for label, column in outcome.values.items()}
-            yield replace(
-                outcome,
-                row=outcome.row[good],
-                weight=outcome.weight[good],
-                values=values,
-                draws=outcome.draws[good],
-            )
-        if poor.any() and draws * width * 8 > MAX_DRAWS * 2:
+            yield outcome[good]
+        if poor.any() and (draws >= MAX_DRAWS or 8 * draws * width * len(batch.network.nodes) > MAX_WORK):
             raise NoiseIdError(
                 f"The evidence{batch.where(part.ids[poor][0])} is impossible, or too unlikely to sample: fewer "
                 f"than {needed:g} of {draws:,} draws fit {engine.culprit or 'it'}. Check the values, or observe "

@@ -181,10 +181,12 @@ def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome
         return
     from noiseid.inference.sampling import sample  # it loads pandas
 
-    if draws:
-        yield from sample(rest.in_floats(), draws, seed)
-    else:  # a few draws for one row show the uncertainty, or that the evidence is impossible
-        yield from sample(rest[:1].in_floats(), 16, seed, needed=1)
+    if not draws:  # a few draws for one row show the uncertainty, or that the evidence is impossible
+        *_, probe = sample(rest[:1].in_floats(), 16, seed, needed=1)
+        if any(len(probe.doubtful(label)) for label in probe.values):
+            yield probe
+            return
+    yield from sample(rest.in_floats(), draws or 16, seed)
 
 
 def _cancelled(batch: Batch, seed: int) -> Outcome | None:

@@ -70,5 +70,9 @@ def literal(value: object) -> str:
 
 def blank(values: Array) -> Array:
     """Which rows are unobserved."""
-    missing = np.asarray(values != values)
-    return np.asarray(missing.any(axis=tuple(range(1, values.ndim)))) if values.ndim > 1 else missing
+    return anywhere(values != values)
+
+
+def anywhere(flags: Array) -> Array:
+    """Which rows hold a true entry."""
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim)))) if flags.ndim > 1 else flags

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array
+from noiseid.model.kind import Array, anywhere
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Pieces
 from noiseid.symbolic.evaluation import TOLERANCE, approximate, floats
@@ -50,7 +50,7 @@ def within(law: Law | None, noise: Array) -> Array:
     with np.errstate(invalid="ignore"):
         slack = TOLERANCE * abs(at)
         outside = (noise != noise) | np.isinf(at) | (at < low - slack - 1e-12) | (at > high + slack + 1e-12)
-    return np.asarray(~outside.any(axis=tuple(range(1, noise.ndim))))
+    return ~anywhere(outside)
 
 
 def log_density(law: Law, noise: Array) -> Array:

@@ -87,3 +87,17 @@ def test_a_blank_is_partial_evidence_for_its_row_alone():
     assert law.var().tolist() == pytest.approx([0, 0.9, 1])
     assert law.probability("Y > 1.5").tolist() == pytest.approx([1, 0.5, stats.norm.sf(0.5)])
     assert law.summary()["Y", "95%"].tolist() == pytest.approx([3, 1.5 + 1.644854 * 0.9**0.5, 2.644854])
+
+
+def test_a_target_that_no_draw_bears_on_stays_certain():
+    scm = ni.SCM.parse("X; M := exp(X + Normal(0, 1)); Y := Max(0, M + Laplace(0, 1))")
+    law = scm.distribution({"X": 0, "M": 1, "Y": 0}, do="X = 1")
+    assert not law.exact and not law.certain("Y") and law.value("M") == pytest.approx(np.e)
+    with pytest.raises(ni.NoiseIdError, match=r"^Y is uncertain"):
+        scm.counterfactual({"X": 0, "M": 1, "Y": 0}, do="X = 1")
+
+
+def test_too_many_joint_states_fall_back_on_sampling():
+    scm = ni.SCM.parse("X; " + "; ".join(f"Y{i} := Bernoulli((1 + X)/4)" for i in range(30)))
+    law = scm.distribution(dict.fromkeys(scm.graph, 0), do="X = 1")
+    assert not law.exact and law.mean("Y29") == pytest.approx(1 / 3, abs=1e-3)
