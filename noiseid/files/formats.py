@@ -11,7 +11,7 @@ import pandas as pd
 from noiseid.files.delimited import HEAD_BYTES, Text
 from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, filled, find_header, refuse_total, whole
 from noiseid.files.source import archive, limit
-from noiseid.model.errors import require
+from noiseid.model.errors import NoiseIdError, require
 
 MAX_CELLS = 100_000_000
 
@@ -76,8 +76,11 @@ class Parquet(Sheet):
         done = 0
         with self.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
             for batch in file.iter_batches(rows, columns=[self.header[at] for at in wanted]):
+                batch.validate(full=True)
                 frame = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
                 frame = frame.reindex(range(len(batch))).set_axis(list(wanted), axis=1)
                 frame.index += done + 1
                 done += len(batch)
                 yield frame, done / file.metadata.num_rows
+            if done != file.metadata.num_rows:
+                raise NoiseIdError(f"It is damaged: it has {done:,} of {file.metadata.num_rows:,} rows.")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import io
 import json
 import math
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -109,7 +111,7 @@ def to_workbook(frames: Frames, file: BinaryIO) -> None:
     xlsx = require("xlsxwriter", "files")
     with tempfile.TemporaryDirectory() as folder:
         options = {"constant_memory": True, "tmpdir": folder, "remove_timezone": True, "use_zip64": True}
-        book = xlsx.Workbook(file, options)
+        book = xlsx.Workbook(packed := io.BytesIO(), options)
         sheet, at = book.add_worksheet(), 0
         dates = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
         for frame in frames:
@@ -133,7 +135,9 @@ def to_workbook(frames: Frames, file: BinaryIO) -> None:
         try:
             book.close()
         except xlsx.exceptions.FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # Its open zip file would complain later.
             raise error.args[0] from None
+    file.write(packed.getbuffer())
 
 
 def too_much(most: str) -> NoiseIdError:

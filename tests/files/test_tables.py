@@ -205,6 +205,12 @@ def test_parquet_keeps_the_types_of_other_columns(tmp_path):
     assert found["id"].equals(frame["id"]) and found["x_cf"].tolist() == [2, 0]
 
 
+def test_damaged_text_in_parquet_is_refused(file, tmp_path):
+    pd.DataFrame({"x": ["north"]}).to_parquet(tmp_path / "a.parquet", compression=None)
+    with pytest.raises(NoiseIdError, match="UTF8"):
+        read_table(file((tmp_path / "a.parquet").read_bytes().replace(b"north", b"n\xffrth")), "x")
+
+
 def test_stata_gives_its_value_labels(tmp_path):
     frame = pd.DataFrame({"x": [1.5, np.nan], "sex": pd.Categorical(["f", "m"])})
     frame.to_stata(tmp_path / "a.dta", write_index=False)
