@@ -78,9 +78,7 @@ class Unit:
     def answer(self, columns: Columns) -> Any:
         result = {}
         for name, values in columns.items():
-            value = self.present(values, name)
-            if isinstance(value, float) and self.model.kind(name).discrete and value.is_integer():
-                value = int(value)
+            value = self.present(self.model.kind(name).typed(values), name)
             yes_no = isinstance(self.given.get(name), bool | np.bool_) and value in (0, 1)
             result[self.keys.get(name, name)] = bool(value) if yes_no else value
         return result
@@ -150,10 +148,9 @@ class Arrays:
 
     def restored(self, name: str, values: Array) -> Any:
         """An answer in its column's own type, where that is safe."""
-        whole = self.model.kind(name).discrete and values.dtype == float and not (values % 1).any()
-        if whole and name in self.keys and str(getattr(self.raw(name), "dtype", "")).lower().startswith("bool"):
-            return values.astype(bool)
-        return values.astype(int) if whole else values
+        values = self.model.kind(name).typed(values)
+        yes_no = values.dtype == int and name in self.keys and "bool" in str(getattr(self.raw(name), "dtype", ""))
+        return values.astype(bool) if yes_no else values
 
     def figures(self, columns: Mapping[str, Any]) -> Any:
         """Columns in the form in which the data came."""

@@ -23,7 +23,7 @@ from noiseid.api.frames import File
 from noiseid.api.plans import plan
 from noiseid.api.scm import SCM
 from noiseid.files.arrays import write_arrays
-from noiseid.files.output import choose, write_table
+from noiseid.files.output import choose, defused, keeps_types, write_table
 from noiseid.files.tables import Table
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import MissingMechanisms
@@ -50,6 +50,11 @@ class Job:
     @cached_property
     def data(self) -> Arrays:
         return table(self.scm.model, self.path, self.names)
+
+    @cached_property
+    def wanted(self) -> set[str]:
+        """The columns to parse. Blanks can add to them."""
+        return set(plan(self.scm, do=self.do, targets=self.targets, hidden=self.hidden).columns)
 
     def law(self, evidence: Any) -> Distribution:
         return self.scm.distribution(
@@ -81,7 +86,8 @@ class Job:
         law = self.fitting(lambda: self.law(unit), unit)
         cells = figures(law)
         if output:
-            write_table([pd.DataFrame([{name: _plain(x) for name, x in (unit | cells).items()}])], output)
+            row = pd.DataFrame([{name: _plain(x) for name, x in (unit | cells).items()}])
+            write_table([row if keeps_types(output, None) else defused(row)], output)
         elif as_json:
             say(json.dumps({name: _plain(value) for name, value in cells.items()}))
         else:
@@ -103,7 +109,8 @@ class Job:
             laws = self.fitting(lambda: self._spool(source, Path(folder), show))
             columns = dict.fromkeys(name for names, _ in laws for name in names)
             parts = (_filled(Path(folder) / f"{number}.npz", names, columns) for number, (names, _) in enumerate(laws))
-            source.extend(lambda _: next(parts), output, (), lambda share: show("Writing", share), form)
+            typed = self.wanted if keeps_types(output, form) else ()
+            source.extend(lambda _: next(parts), output, typed, lambda share: show("Writing", share), form)
         for text in dict.fromkeys(text for _, notes in laws for text in notes):
             note(text)
         return None
@@ -112,9 +119,9 @@ class Job:
         self, source: Table, folder: Path, show: Callable[[str, float], None]
     ) -> list[tuple[list[str], list[str]]]:
         """Save each chunk's answers. Gives their column names and notes, and warns once for the whole table."""
-        wanted = set(plan(self.scm, do=self.do, targets=self.targets, hidden=self.hidden).columns)
+        wanted = self.wanted
         while True:
-            found, rows = [], 0
+            found, rows = list[tuple[list[str], list[str]]](), 0
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always", NoiseIdWarning)

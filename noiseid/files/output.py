@@ -6,6 +6,7 @@ import datetime
 import io
 import json
 import math
+import re
 import sys
 import tempfile
 import traceback
@@ -22,6 +23,7 @@ from noiseid.files.source import PathLike
 from noiseid.model.errors import NoiseIdError, listing, require
 
 Frames = Iterable[pd.DataFrame]
+FORMULA = re.compile(r"\A(?=\s*(?:=.|[-+@].*[(|!]))", re.DOTALL)
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_TEXT = 1_048_575, 16_384, 32_767
 
 
@@ -70,6 +72,16 @@ def keyed(frame: pd.DataFrame) -> pd.DataFrame:
             name += "_"
         names[name] = None
     return frame.set_axis(list(names), axis=1)
+
+
+def defused(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before each text that a spreadsheet, opening a CSV file, would run as a formula."""
+    frame = frame.rename(columns=lambda name: FORMULA.sub("'", str(name)))
+    for at, (_, cells) in enumerate(frame.items()):
+        texts = {cell for cell in cells.tolist() if isinstance(cell, str)} if cells.dtype.kind == "O" else ()
+        if live := {text: f"'{text}" for text in texts if FORMULA.match(text)}:
+            frame.isetitem(at, cells.astype(object).replace(live))
+    return frame
 
 
 def to_text(separator: str, frames: Frames, file: BinaryIO) -> None:

@@ -19,7 +19,7 @@ import pandas as pd
 from noiseid.files.atomic import refuse_overwrite
 from noiseid.files.cells import Cells, decimal_marks, fold
 from noiseid.files.formats import open_sheet
-from noiseid.files.output import keeps_types, write_table
+from noiseid.files.output import defused, keeps_types, write_table
 from noiseid.files.sheets import Chunks
 from noiseid.files.source import PathLike, existing, reading
 from noiseid.model.errors import NoiseIdError, listing
@@ -113,6 +113,8 @@ class Table:
                 if self._sheet.separator and keeps_types(path, form):
                     for name in values:
                         cells.isetitem(self.columns[name][0], values[name])
+                if not keeps_types(path, form):  # A text file's own cells pass through as they were.
+                    cells, new = cells if self._sheet.separator else defused(cells), defused(new)
                 yield pd.concat([cells, new], axis=1)
                 progress(share)
 

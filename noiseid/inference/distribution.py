@@ -64,7 +64,7 @@ class Distribution:
         label = self._label(target)
         if not self.certain(label):
             raise NoiseIdError(f"{label} is uncertain, so it has no single value. Use mean or probabilities.")
-        return self.present(self.outcome.values[label][self.outcome.starts], label)
+        return self._shown(self.outcome.values[label][self.outcome.starts], label)
 
     def mean(self, target: Any = None) -> Any:
         label = self._label(target)
@@ -115,7 +115,7 @@ class Distribution:
         label, outcome = self._label(target), self.outcome
         levels = np.array(list(self.probabilities(label)), outcome.values[label].dtype)
         chances = [floats(_expectation(outcome, outcome.values[label] == value)) for value in levels]
-        return self.present(levels[np.argmax(chances, axis=0)], label)
+        return self._shown(levels[np.argmax(chances, axis=0)], label)
 
     def probability(self, event: Statement) -> Any:
         """Of an event such as "Z > 3" or {"risk": "bad"}. `factual(Z)` in it is the value that Z really had."""
@@ -197,6 +197,9 @@ class Distribution:
                 f"Name one of the targets: {listing(self.targets, joint='or')}.{suggestion(target, self.targets)}"
             )
         return str(target)
+
+    def _shown(self, values: Array, label: str) -> Any:
+        return self.present(self.model.kind(label).typed(values), label)
 
     def _labelled(self, label: str) -> bool:
         return any(isinstance(value, str) for value in self.outcome.values[label][:1])

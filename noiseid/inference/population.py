@@ -23,7 +23,7 @@ class _Independent(Sampling):
 def draw(batch: Batch, seed: int | None) -> Columns:
     """One independent unit for each row of a batch with no evidence."""
     outcome = _Independent(batch, 1, int(np.random.default_rng(seed).integers(2**62))).run()
-    return outcome.values if outcome else {}
+    return {name: np.array(column) for name, column in outcome.values.items()} if outcome else {}
 
 
 def _complete(model: Model, name: str, column: Callable[[str], Array]) -> tuple[Array, Array, Columns]:

@@ -55,6 +55,11 @@ class Kind:
     def labelled(self) -> bool:
         return any(isinstance(level, str) for level in self.levels)
 
+    def typed(self, values: Array) -> Array:
+        """A discrete variable's whole values as integers, and any others as they are."""
+        whole = self.discrete and values.dtype == float and not (values % 1).any()
+        return values.astype(int) if whole else values
+
     def __str__(self) -> str:
         bounds = (self.low, self.high) if math.isfinite(self.low) or math.isfinite(self.high) else ()
         details = ", ".join(map(literal, self.levels or bounds))

@@ -23,6 +23,7 @@ from noiseid.symbolic.printing import quote, unquote
 from noiseid.symbolic.syntax import Reader, number, tree
 
 MAX_CHARACTERS = 20_000_000
+MAX_EDGES = 5_000_000
 
 
 def parse(text: str) -> Model:
@@ -35,6 +36,7 @@ def parse(text: str) -> Model:
         raise NoiseIdError(f"A model's text may have at most {MAX_CHARACTERS:,} characters.")
     lines: dict[str, list[Any]] = defaultdict(list)
     parents: dict[str, dict[str, None]] = {}
+    edges = 0
     for line in tree(text + "\n", "model").children:
         assert not isinstance(line, str)
         lines[line.data].append(line)
@@ -43,6 +45,8 @@ def parse(text: str) -> Model:
         for name in chain(*groups):
             parents.setdefault(name, {})
         for above, below in pairwise(groups) if line.data == "edges" else ():
+            if (edges := edges + len(above) * len(below)) > MAX_EDGES:
+                raise NoiseIdError(f"A model's text may stand for at most {MAX_EDGES:,} edges.")
             for parent, child in product(above, below):
                 parents[child][parent] = None
     if not parents:

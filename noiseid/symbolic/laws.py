@@ -19,9 +19,11 @@ def checked(family: str, args: list[Any]) -> Law:
     if family == "Categorical":
         values, chances = zip(*args, strict=True)
         total = sympy.Add(*chances)
-        if any(map(ex.names, values)) or len(set(values)) < len(values):
+        if not all(isinstance(v, ex.Label) or v.is_number for v in values) or len(set(values)) < len(values):
             raise NoiseIdError("The values of a Categorical must be distinct numbers or quoted labels.")
-        if any(p.is_negative for p in chances) or (total.is_number and total != 1):
+        if any(p.is_negative or (p.has(ex.Label) and not ex.names(p)) for p in chances) or (
+            total.is_number and total != 1
+        ):
             raise NoiseIdError(f"A Categorical's probabilities must be 0 or more and sum to 1; these give {total}.")
         return Law(family, tuple((v.name if isinstance(v, ex.Label) else v, p) for v, p in args))
     law, named = Law(family, tuple(args)), dict(zip(FAMILIES[family][0], args, strict=True))

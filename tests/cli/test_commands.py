@@ -88,3 +88,10 @@ def test_the_demo(run):
     assert status == 0 and "Abduct 2 of 4 noises" in out and "Fitted 2 of 4 mechanisms" in out
     _, amount, as_other, *_ = next(line for line in reversed(out.splitlines()) if line.startswith("female")).split()
     assert float(as_other) > float(amount)
+
+
+def test_a_label_from_the_model_cannot_become_a_formula_and_json_keeps_numbers(run, tmp_path):
+    (tmp_path / "in.csv").write_text("note,X\n-,1\n")
+    words = "answer", 'X; Y := "=SUM(A1)" if X > 1 else "<=5"', "in.csv", "--do", "X <- X + 1"
+    assert run(*words)[1] == "note,X,Y_cf\n-,1,'=SUM(A1)\n"
+    assert json.loads(run(*words, "--json")[1]) == [{"note": "-", "X": 1, "Y_cf": "=SUM(A1)"}]
