@@ -53,7 +53,7 @@ def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
             parents = [name for name in sorted(kept) if name in nodes or name in fixed or name in model.parents]
             nodes[at] = Node(node.name, Equation(form, tuple(parents), noises), {p: p for p in parents}, node.original)
             rewritten.add(at)
-        if not ex.exceeds(form, MAX_SIZE if len(nodes) <= MAX_INLINED else 1):
+        if not ex.exceeds(form, MAX_SIZE if len(nodes) <= MAX_INLINED else 1) and not _cuts_a_noise(form, copies):
             forms[at] = form
     if rewritten == copies.rewritten and all(nodes[at] is copies.nodes[at] for at in rewritten):
         return copies
@@ -62,6 +62,12 @@ def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
     return replace(
         copies, nodes=nodes, columns=(read | unit.keys()) & copies.columns, rewritten=rewritten & nodes.keys()
     )
+
+
+def _cuts_a_noise(form: Expr, copies: Network) -> bool:
+    """Whether it is a step in a continuous noise. The engine enumerates one such noise in each node, not two."""
+    stepped = {name for step in form.atoms(ex.Less, sympy.floor) for name in ex.names(step)}
+    return any(law and not law.finite for law in map(copies.laws.get, stepped))
 
 
 def _seems_reducible(form: Expr) -> bool:

@@ -1,5 +1,7 @@
 """Shrunk models on which the search once broke the planner or the engine."""
 
+from fractions import Fraction
+
 import noiseid as ni
 
 
@@ -18,3 +20,12 @@ def test_a_formula_with_nested_sines_is_found_and_squares_still_cancel():
     assert len(ladder.formula(do="A0 = 1")) == 10
     circle = ni.SCM.parse("X := e_X; M := X + e_M; Y := sin(M)^2 + cos(M)^2 + X + e_Y")
     assert ni.plan(circle, do="X = 1", targets="Y").noises == {"e_Y"}
+
+
+def test_shrinking_keeps_thresholds_apart_so_that_they_are_enumerated():
+    scm = ni.SCM.parse("""
+        B := e_B; E := e_E; C := 0 > e_C; F := B > e_F; D := (C if E else 1) + F > e_D
+        e_C, e_D, e_F ~ Uniform(0, 3)
+    """)
+    law = scm.distribution(dict.fromkeys("BCDEF", 0), do=["B <- B + 1", "C := 1 > e_C"], targets="D")
+    assert law.exact and law.mean() == Fraction(1, 6)
