@@ -25,6 +25,7 @@ from noiseid_flows.layers import (
     Scale,
     Shift,
     SinhArcsinh,
+    Tamed,
 )
 
 STRAY = 1e-4
@@ -34,6 +35,7 @@ LABELS = {
     "warp": "warp",
     "location": "location",
     "scale": "scale",
+    "heavy": "very heavy tails",
     "tails": "skew and tails",
     "quadratic": "rational quadratic spline",
     "linear": "rational linear spline",
@@ -46,10 +48,12 @@ class Chain:
 
     least: float
     most: float
+    tamed: bool = False
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
-        shaping = [SinhArcsinh(), Shift(), Scale(), SinhArcsinh(), QuadraticSpline(), LinearSpline()]
+        tails = Tamed() if self.tamed else SinhArcsinh()
+        shaping = [SinhArcsinh(), Shift(), Scale(), SinhArcsinh(), tails, QuadraticSpline(), LinearSpline()]
         return dict(zip(LABELS, [Logit(self.least, self.most), *shaping], strict=True))
 
     def forward(self, values: Array, context: Mapping[str, Tensor]) -> Result:
@@ -145,5 +149,5 @@ class Flow(Fitted):
             if slot in used and (slot != "scale" or self.conditioner.varies(slot))
         ]
         curve = "logit" if math.isfinite(self.link.high - self.link.low) else "logarithm"
-        noise = ["normal noise"] * used.isdisjoint(["tails", "quadratic", "linear"])
+        noise = ["normal noise"] * used.isdisjoint(["heavy", "tails", "quadratic", "linear"])
         return f"flow{f' on the {curve}' * self.link.curved}: {'; '.join(parts + noise)}"

@@ -73,7 +73,25 @@ class SinhArcsinh(Layer):
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
         skew, (power, width) = context[0], torch.exp(context[1:])
         angle, _ = asinh(inputs * power / width)
-        return (torch.sinh((angle / power + skew).clamp(-300, 300)) - skew.sinh()) * width / skew.cosh()
+        return torch.mul(torch.sinh((angle / power + skew).clamp(-300, 300)) - skew.sinh(), width / skew.cosh())
+
+
+class Tamed(SinhArcsinh):
+    """The same, but all rows share one tail beyond BOUND.
+
+    No data say how tails so far out depend on the parents, and a noise carried from a light tail to a heavy
+    one would give a wild value.
+    """
+
+    def forward(self, inputs: Tensor, context: Tensor) -> Result:
+        noise, log_slope = super().forward(inputs, context)
+        edge = noise.clamp(-BOUND, BOUND)
+        beyond = torch.log1p((inputs - super().undo(edge, context)).abs())
+        return torch.where(noise == edge, noise, edge + edge.sign() * beyond), log_slope.where(noise == edge, -beyond)
+
+    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
+        edge = inputs.clamp(-BOUND, BOUND)
+        return super().undo(edge, context) + edge.sign() * torch.expm1((inputs - edge).abs().clamp(max=300))
 
 
 class Logit(Layer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +17,11 @@ from noiseid.model.kind import Array
 from noiseid_flows.flow import Chain
 from noiseid_flows.layers import BINS, BOUND
 
-GAPS = np.array([(low, high) for low in (-4, -1.5, 4) for high in (-4, -1.5, 4)][:-1], float)
-"""The parameters of learnt bounds to try first."""
+GUESSES = [
+    *({"bounds": np.array([[low], [high]])} for low in (-4, -1.5, 4.0) for high in (-4, -1.5, 4.0) if low + high < 8),
+    *({"warp": np.array([[0], [power], [width]])} for power, width in [(-1.0, -3), (-1.0, -1), (-3.0, -1)]),
+]
+"""The parameters of the first layers that a rough fit tries."""
 
 
 def spread_ties(values: Array, link: Link, rng: np.random.Generator) -> Array:
@@ -36,23 +40,22 @@ def spread_ties(values: Array, link: Link, rng: np.random.Generator) -> Array:
 
 @dataclass(frozen=True)
 class Start:
-    """A scale on which to look for structure: a link, and maybe the parameters of learnt bounds."""
+    """A scale on which to look for structure: a link, and maybe a guess at a first layer."""
 
     link: Link
     chain: Chain
-    gaps: Array | None = None
+    guess: Mapping[str, Array]
 
     def apply(self, values: Array) -> tuple[Array, float]:
         """The values on this scale, and their total log-slope."""
-        context = {} if self.gaps is None else self.chain.context({"bounds": self.gaps[:, None]})
-        warped, log_slope = self.chain.forward(self.link.apply(values), context)
+        warped, log_slope = self.chain.forward(self.link.apply(values), self.chain.context(self.guess))
         return warped.numpy(), float(log_slope.sum()) + self.link.log_slope(values).sum()
 
 
-def starts(links: list[Link], design: Design, values: Array, learn_bounds: bool) -> list[Start]:
+def starts(links: list[Link], design: Design, values: Array, guessing: bool) -> list[Start]:
     """The plain scale, and any on which a rough fit to the design's rows is better; the likeliest first."""
-    found = [Start(link, Chain(*link.apply(np.array([values.min(), values.max()])).tolist())) for link in links]
-    found += [replace(found[0], gaps=gaps) for gaps in GAPS if learn_bounds]
+    found = [Start(link, Chain(*link.apply(np.array([values.min(), values.max()])).tolist()), {}) for link in links]
+    found += [replace(found[0], guess=guess) for guess in GUESSES if guessing]
     warped, scores = map(np.array, zip(*(start.apply(values[: design.rows]) for start in found), strict=True))
     features = design[MAIN]
     for block in blocks(design, ("curve", "product"), warped[0] - warped[0].mean()):
@@ -60,7 +63,7 @@ def starts(links: list[Link], design: Design, values: Array, learn_bounds: bool)
             features = np.concatenate([features, design[block]])
     misses = warped - least_squares(features @ features.T, features @ warped.T).T @ features
     scores -= design.rows * np.log(misses.std(axis=1) + 1e-9)
-    scores[1:] -= [2 if start.gaps is None else 8 for start in found[1:]]
+    scores[1:] -= [8 if start.guess else 2 for start in found[1:]]
     kept = {0, len(links) - 1, int(scores.argmax())}
     return [found[i] for i in sorted(kept, key=lambda i: -scores[i]) if scores[i] >= scores[0]]
 
@@ -77,7 +80,7 @@ def with_spline(old: Conditioner, residuals: Array, slot: str, size: int) -> Con
     plot = (np.sort(residuals) - centre) / spread, ndtri((np.arange(rows) + 0.5) / rows)
     x, y = (np.r_[-BOUND, np.clip(each, -BOUND, BOUND), BOUND] for each in plot)
     # Knots at equal distances along the quantile plot fall both into modes and into the gaps between them.
-    inner = np.linspace(*np.quantile(x + y, [0.01, 0.99]), BINS - 1)
+    inner = np.linspace(np.quantile(x + y, 0.01), np.quantile(x + y, 0.99), BINS - 1)
     widths, heights = (np.log(np.diff(np.r_[-BOUND, np.interp(inner, x + y, c), BOUND]) + 0.05) for c in (x, y))
     slopes = heights - widths
     raw = np.r_[widths - widths.mean(), heights - heights.mean(), (slopes[1:] + slopes[:-1]) / 2]

@@ -24,7 +24,7 @@ from noiseid_flows.starts import Start, misfit, spread_ties, starts, with_spline
 AFFINE = {"location": Slot(1, BENDS, 1e-6), "scale": Slot(1, ("line", "curve", "product", "network"), 1e-2)}
 SHAPING = {
     "bounds": Slot(2, (), 0.05, optional=True),
-    "warp": Slot(3, ("one",), 1.0, optional=True),
+    "warp": Slot(3, ("one",), 0.5, optional=True),
     "tails": Slot(3, ("one",), 0.7, optional=True),
 }
 SPLINES = {"quadratic": QuadraticSpline.size, "linear": LinearSpline.size}
@@ -60,7 +60,11 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     training.progress(0.7)
     design = Design.of(estimate.conditioner.parents, columns, len(values))
     conditioner = search.finish(estimate, replace(search.problem, design=design, values=start.link.apply(values)))
-    return _bounded(Flow(training.noise, conditioner, start.link, start.chain), kind, sample, raw)
+    # Fitted rows lie closer to the location than new ones will: Bessel's correction.
+    widened = conditioner.weights["scale", ONE] + np.log(len(raw) / max(len(raw) - design.width, 1)) / 2
+    conditioner = replace(conditioner, weights={**conditioner.weights, ("scale", ONE): widened})
+    chain = replace(start.chain, tamed=conditioner.varies("tails"))
+    return _bounded(Flow(training.noise, conditioner, start.link, chain), kind, sample, raw)
 
 
 def _attempt(
@@ -68,10 +72,11 @@ def _attempt(
 ) -> Attempt:
     line = regress(parents, sample, start.apply(values)[0])
     weights = {LOCATION: line.weights[None], ("scale", ONE): np.log([[line.scale]])}
-    if start.gaps is not None:
-        weights["bounds", ONE] = start.gaps[:, None]
+    weights |= {(slot, ONE): guess for slot, guess in start.guess.items()}
     if line.robust and "tails" in slots:
         weights["tails", ONE] = np.array([[0.0], [-1], [0]])
+        if abs(line.residuals).max() > 100 * line.scale:  # or else a warp would stand in for the second layer
+            slots, weights["heavy", ONE] = slots | {"heavy": slots["tails"]}, np.array([[0.0], [-1], [1.5]])
     search = Search(Problem(start.chain, line.design, start.link.apply(values), stop), slots)
     located = search.locate(Conditioner(tuple(line.design.parents), weights))
     grown = search.grow(located)
@@ -89,8 +94,8 @@ def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None)
         estimate = estimate if shaped is estimate else search.grow(shaped)
     context = chain.context(estimate.conditioner(search.problem.design))
     if family or misfit(chain.forward(search.problem.values, context)[0].numpy()) > 25:
-        context.pop("tails", None)
-        residuals = chain.forward(search.problem.values, context)[0].numpy()
+        plain = {slot: each for slot, each in context.items() if slot != "tails"}
+        residuals = chain.forward(search.problem.values, plain)[0].numpy()
         start = with_spline(estimate.conditioner, residuals, spline, SPLINES[spline])
         if rival := search.fit(start, estimate.penalties, steps=25):
             estimate = search.best(None if family else estimate, search.grow(rival))

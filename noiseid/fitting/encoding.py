@@ -47,7 +47,7 @@ def positions(levels: Sequence[str | float], values: Array) -> Array:
     group, keys = pd.factorize(np.frombuffer(values.tobytes(), f"i{values.itemsize}"))
     example = np.empty(len(keys), int)
     example[group] = np.arange(len(values))
-    return np.array([index.get(value, -1) for value in values[example].tolist()], int)[group]
+    return np.array([index.get(value, -1) for value in values[example].tolist()], int).take(group)
 
 
 def level_values(kind: Kind) -> Array:
@@ -100,8 +100,8 @@ class Number:
 
 def _hinges(read: Array, knots: Array, rounding: float) -> Array:
     """Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline."""
-    places, widths = knots[:, None], rounding * np.gradient(knots)[:, None]
-    hinges = np.square(read - places)
+    places, widths = knots[:, None] / 2, rounding * np.gradient(knots)[:, None] / 2
+    hinges = np.square(read / 2 - places)
     hinges += widths**2
     np.sqrt(hinges, out=hinges)
     hinges -= np.hypot(places, widths)

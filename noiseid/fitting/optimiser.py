@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from noiseid.fitting.conditioner import NETWORK, Conditioner, Term
-from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design
+from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design, positions
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Training
 
@@ -29,10 +29,22 @@ KEPT_ROWS = 50_000
 
 
 def shuffled(training: Training) -> tuple[Columns, Array]:
-    """The parents and values in an order whose first rows are a fair sample."""
+    """The parents and values in an order whose first rows are a sample that misses no rare cause.
+
+    Each level of a parent, and each number's extremes, come early. Choosing on the parents biases nothing.
+    """
     if len(training.values) <= CHUNK:
         return training.parents, training.values
     order = np.random.default_rng(training.seed).permutation(len(training.values))
+    early = np.zeros(len(order), bool)
+    for name, column in training.parents.items():
+        if levels := training.kinds[name].levels:
+            example = np.zeros(len(levels), int)
+            example[positions(levels, column)[order]] = np.arange(len(order))
+            early[example] = True
+        else:
+            early[[column[order].argmin(), column[order].argmax()]] = True
+    order = np.r_[order[early], order[~early]]
     return {name: column[order] for name, column in training.parents.items()}, training.values[order]
 
 
@@ -193,20 +205,13 @@ def optimise(problem: Problem, estimate: Estimate, steps: int) -> Estimate:
     return estimate
 
 
-def fixed(term: Term) -> bool:
-    """Whether the term keeps its penalty. So the evidence never shrinks a constant or a main effect."""
-    return term[1] in (ONE, MAIN)
-
-
 def _reweigh(estimate: Estimate) -> Estimate:
     """MacKay's rule: a term's penalty is its number of well-determined weights over their sum of squares."""
-    free = [term for term in estimate.spans if not fixed(term)]
-    if not free:
-        return estimate
     determined = 1 - estimate.ridge * np.square(estimate.root).sum(axis=0)
     penalties = dict(estimate.penalties)
-    for term in free:
-        span = estimate.spans[term]
-        wanted = max(determined[span].sum(), 1e-3) / (estimate.flat[span] @ estimate.flat[span] + 1e-12)
-        penalties[term] = min(max(wanted, penalties[term] / 10, 1e-3), penalties[term] * 3, 1e8)
+    for term, span in estimate.spans.items():
+        if term[1] != ONE:
+            wanted = max(determined[span].sum(), 1e-3) / (estimate.flat[span] @ estimate.flat[span] + 1e-12)
+            most = penalties[term] * (1 if term[1] == MAIN else 3)  # a main effect is never shrunk further
+            penalties[term] = min(max(wanted, penalties[term] / 10, 1e-3), most, 1e8)
     return replace(estimate, penalties=penalties)

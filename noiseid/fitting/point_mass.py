@@ -50,7 +50,7 @@ class PointMass(Mechanism):
     def predict(self, inputs: Columns) -> Array:
         noise = inputs[self.gate.noise]
         low, high = self._window(inputs, len(noise))
-        result, rows = np.where(noise <= low, *self.bounds), np.flatnonzero((low < noise) & (noise < high))
+        result, rows = self.bounds[(noise > low).astype(int)], np.flatnonzero((low < noise) & (noise < high))
         if len(rows):
             low, high, noise = low[rows], high[rows], noise[rows]
             below, above = log_mass(low, noise), log_mass(noise, high)

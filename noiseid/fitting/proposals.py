@@ -12,7 +12,7 @@ import numpy as np
 
 from noiseid.fitting.conditioner import LOCATION, NETWORK, Conditioner, Term
 from noiseid.fitting.encoding import ONE, Block, Design
-from noiseid.fitting.optimiser import Derivatives, Estimate, Problem, differentiate, fixed, jacobian
+from noiseid.fitting.optimiser import Derivatives, Estimate, Problem, differentiate, jacobian
 from noiseid.model.kind import Array
 
 BENDS = ("curve", "ripple", "product", "varying")
@@ -63,7 +63,7 @@ def additions(problem: Problem, estimate: Estimate, slots: Mapping[str, Slot]) -
     for term, (slope, curvature, overlap) in sums.items():
         shared = estimate.root @ overlap
         if np.isfinite(fresh := curvature - shared.T @ shared).all():
-            penalties = np.array([slots[term[0]].penalty]) if fixed(term) else PENALTIES
+            penalties = np.array([slots[term[0]].penalty]) if term[1] == ONE else PENALTIES
             found[term] = promise(slope - unspent @ shared, fresh, penalties)
     return found
 
@@ -127,23 +127,34 @@ def blocks(design: Design, kinds: Collection[str], residuals: Array, most: int =
         yield from best("varying", scores, lambda i, j: i != j and bool(parents[i].knots))
 
 
-def network(old: Conditioner, design: Design, rng: np.random.Generator) -> Conditioner | None:
-    """A conditioner in which a hidden layer mimics the location's interactions, or else its curves."""
-    bent = [block for slot, block in old.weights if slot == "location" and block[0] in BENDS]
-    inputs = {i for _, *pair in bent if pair[1] not in (-1, pair[0]) for i in pair} or {i for _, i, _ in bent}
-    replaced = [("location", (kind, i, j)) for kind, i, j in bent if i in inputs and i != j]
-    if not replaced or any(old.parents[i].width * UNITS > MOST_WEIGHTS for i in inputs):
-        return None
+def entangled(terms: Collection[Term]) -> set[int]:
+    """The parents on which a network might do better than these terms."""
+
+    def involved(slot: str, kinds: Collection[str]) -> list[set[int]]:
+        return [{i, j} - {-1} for owner, (kind, i, j) in terms if owner == slot and kind in kinds]
+
+    bent, swaying = involved("location", BENDS), set().union(*involved("scale", BENDS))
+    if len(bent) > 1 and len(parents := set().union(*bent)) > 1:
+        return set().union(*(pair for pair in bent if len(pair) > 1)) or parents
+    # A step outruns any fixed curve, and an interaction of three passes for a scale that bends with each.
+    return set().union(*involved("location", ["ripple"])) or (swaying if len(swaying) > 1 else set())
+
+
+def network(old: Conditioner, design: Design, inputs: set[int], rng: np.random.Generator) -> Conditioner:
+    """A conditioner in which a hidden layer mimics and replaces the location's bends in these parents."""
+    replaced = [
+        (slot, (kind, i, j)) for slot, (kind, i, j) in old.weights if slot == "location" and i in inputs and i != j
+    ]
     # Each unit bends at a row of the data, in a random direction.
     rows, hidden = rng.integers(design.rows, size=UNITS), {("hidden", ONE): np.zeros((UNITS, 1))}
     for line in [("line", i, -1) for i in sorted(inputs)]:
         hidden["hidden", line] = rng.normal(0, 2.5 / math.sqrt(len(inputs)), (UNITS, len(design[line])))
         hidden["hidden", ONE][:, 0] -= (hidden["hidden", line] * design[line][:, rows].T).sum(axis=1)
-    wanted = sum(old.weights[term] @ design[term[1]] for term in replaced)
+    wanted = sum((old.weights[term] @ design[term[1]] for term in replaced), np.zeros((1, design.rows)))
     Conditioner(old.parents, hidden)(design)
     features = np.concatenate([design[NETWORK], design[LOCATION[1]]])
     gram = features @ features.T
-    solved = np.linalg.solve(gram + np.diag(1e-4 * gram.diagonal() + 1e-6), features @ np.transpose(wanted)).T
+    solved = np.linalg.solve(gram + np.diag(1e-4 * gram.diagonal() + 1e-6), features @ wanted.T).T
     weights = {term: each for term, each in old.weights.items() if term not in replaced}
     weights |= {LOCATION: weights[LOCATION] + solved[:, UNITS:], ("location", NETWORK): solved[:, :UNITS]}
     return replace(old, weights=weights | hidden)

@@ -112,7 +112,7 @@ def _moments(design: Design, target: Array, trust: Array | float) -> tuple[Array
 
 def _trust(residuals: Array, scale: float) -> Array:
     """Each row's weight under Student's t with 4 degrees of freedom."""
-    return 5 / (4 + np.square(residuals / scale))
+    return np.asarray(5 / (4 + np.square(residuals / scale)))
 
 
 def _student(residuals: Array, scale: float) -> float:

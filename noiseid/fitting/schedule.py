@@ -37,7 +37,8 @@ def run(
         done[training.name] = backend.fit(replace(timed, progress=partial(report, training.name)))
         report(training.name, 1)
 
-    waiting, spent = [each for each in trainings if not _shaped(each)], []
+    waiting = [each for each in trainings if not _shaped(each)]
+    spent: list[float] = []
     # A scalar's matrices are small. Threads would only fight over them, and could change the last digits.
     with threadpool_limits(1):
         # The first fit pays for imports, so it says little about the pace.

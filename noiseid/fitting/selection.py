@@ -10,8 +10,18 @@ import numpy as np
 
 from noiseid.fitting.conditioner import NETWORK, Conditioner, Term
 from noiseid.fitting.encoding import CHUNK, MAIN, ONE
-from noiseid.fitting.optimiser import Estimate, Problem, fixed, measure, optimise
-from noiseid.fitting.proposals import HIDDEN, Promise, Slot, additions, contribution, network
+from noiseid.fitting.optimiser import Estimate, Problem, measure, optimise
+from noiseid.fitting.proposals import (
+    HIDDEN,
+    MOST_WEIGHTS,
+    UNITS,
+    Promise,
+    Slot,
+    additions,
+    contribution,
+    entangled,
+    network,
+)
 from noiseid.model.errors import NoiseIdError
 
 SAMPLE = CHUNK
@@ -33,7 +43,7 @@ class Search:
     def cost(self, term: Term) -> float:
         """Minus the log of the term's prior odds: the more rivals it has, the more it must show."""
         kind, i, j = term[1]
-        if fixed(term) and not self._slot(term).optional:
+        if term[1] in (ONE, MAIN) and not self._slot(term).optional:
             return 0.0
         if term == ("location", NETWORK):
             return -18.0  # Laplace's method sees one mode of the many that reordering the units gives
@@ -116,14 +126,12 @@ class Search:
         return self.fit(replace(old, weights={**old.weights, **zeros}), {**terms, **estimate.penalties}, steps)
 
     def challenge(self, located: Estimate, grown: Estimate, seed: int) -> Estimate:
-        """Where the location needed several terms in several parents, see whether a network does better."""
-        bent = [block[1:] for slot, block in grown.spans if slot == "location" and block[1] >= 0]
-        if len(bent) < 2 or len({i for pair in bent for i in pair} - {-1}) < 2 or self.problem.late:
+        """See whether a network, started from the location alone, does better than all that was grown."""
+        inputs, parents = entangled(grown.spans), grown.conditioner.parents
+        if not inputs or self.problem.late or any(parents[i].width * UNITS > MOST_WEIGHTS for i in inputs):
             return grown
-        start = network(located.conditioner, self.problem.design, np.random.default_rng(seed))
-        if not start:
-            return grown
-        penalty = 1 / (np.mean(start.weights["location", NETWORK] ** 2) + 1e-4)
+        start = network(located.conditioner, self.problem.design, inputs, np.random.default_rng(seed))
+        penalty = 1 / (np.mean(start.weights["location", NETWORK] ** 2) + 1e-2)
         rival = self.fit(start, {**located.penalties, ("location", NETWORK): penalty}, steps=40)
         if rival and self.worth(rival) > self.worth(located) - 10:
             return self.best(grown, self.grow(rival))

@@ -63,7 +63,7 @@ class Threshold(Fitted):
         score = self._score(inputs, max(map(len, inputs.values()), default=1))
         # A count has no last level, but no noise that floating point can draw exceeds 9.
         last = self.knots[-1] if self.kind.levels else self._position(score.max(initial=0) + 9)
-        return self._start(np.arange(1, last + 1)) - score[:, None] if last <= 1_000 else None
+        return self._start(np.arange(1, int(last) + 1)) - score[:, None] if last <= 1_000 else None
 
     def abduct(self, value: Array, inputs: Columns) -> Pieces:
         rows, low, high = self._interval(value, inputs)
@@ -111,8 +111,8 @@ def fit_threshold(training: Training, flexible: bool) -> Threshold:
     columns, values = shuffled(training)
     position = _positions(kind, values).astype(float)
     last = len(kind.levels) - 1 if kind.levels else min(np.floor(kind.high) - _first(kind), 1e15)
-    inner = np.unique(position)
-    if len(inner) > MOST_CUTS:
+    inner = np.unique([position, position + 1])
+    if len(inner) > MOST_CUTS + 1:
         inner = np.quantile(position, ndtr(np.linspace(-2.6, 2.6, MOST_CUTS - 2)), method="lower")
     knots = np.unique(np.clip([1, *inner, last if kind.levels else position.max() + 1], 1, last))
     # Half a row for each stretch of levels keeps the unseen ones possible.

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+splines = pytest.importorskip("nflows.transforms.splines")
+
+from noiseid_flows import layers  # noqa: E402
+
+LAYERS = [
+    (layers.Scale(), 1),
+    (layers.SinhArcsinh(), 3),
+    (layers.Tamed(), 3),
+    (layers.Logit(-2, 3), 2),
+    (layers.QuadraticSpline(), layers.QuadraticSpline.size),
+    (layers.LinearSpline(), layers.LinearSpline.size),
+]
+INPUTS = torch.linspace(-6, 6, 1_200, dtype=torch.float64)
+
+
+def parameters(size, columns, spread=0.7):
+    return torch.from_numpy(np.random.default_rng(0).normal(0, spread, (size, columns)))
+
+
+@pytest.mark.parametrize("columns", [1, len(INPUTS)])
+@pytest.mark.parametrize(("layer", "size"), LAYERS)
+def test_a_layer_has_its_stated_slope_and_inverse(layer, size, columns):
+    inputs, context = INPUTS.clone().requires_grad_(), parameters(size, columns)
+    outputs, log_slope = layer(inputs, context)
+    (slope,) = torch.autograd.grad(outputs.sum(), inputs)
+    assert torch.allclose(slope.log(), log_slope, atol=1e-7)
+    back, log_slope_back = layer.inverse(outputs, context)
+    assert torch.allclose(back, inputs, atol=1e-8)
+    assert torch.allclose(log_slope_back, -log_slope, atol=1e-6)
+
+
+@pytest.mark.parametrize(("layer", "size"), LAYERS[:2] + LAYERS[-2:])
+def test_zero_parameters_give_the_identity(layer, size):
+    assert torch.allclose(layer(INPUTS, parameters(size, 1, spread=0))[0], INPUTS)
+
+
+@pytest.mark.parametrize(("layer", "size"), LAYERS[-2:])
+def test_a_spline_is_smooth_and_survives_extreme_parameters(layer, size):
+    fine = torch.linspace(-5, 5, 200_001, dtype=torch.float64)
+    assert layer(fine, parameters(size, 1))[1].diff().abs().max() < 0.02
+    wild = parameters(size, len(INPUTS), spread=100)
+    assert torch.allclose(layer.undo(layer(INPUTS, wild)[0], wild), INPUTS, atol=1e-6)
+
+
+def test_one_bin_at_a_time_is_nflows_whole_spline():
+    raw = parameters(layers.QuadraticSpline.size, len(INPUTS))
+    widths, heights, slopes = (3.5 * torch.tanh(raw.T / 3.5)).split(layers.BINS, dim=1)
+    least = {"min_bin_width": 0.005, "min_bin_height": 0.005, "min_derivative": 1e-12}
+    whole, _ = splines.unconstrained_rational_quadratic_spline(
+        INPUTS, widths, heights, slopes.exp().expm1().log(), tail_bound=layers.BOUND, **least
+    )
+    assert torch.allclose(layers.QuadraticSpline()(INPUTS, raw)[0], whole)
