@@ -32,12 +32,14 @@ class Answer:
 
     atoms: Mapping[tuple[Any, ...], Any]
     variances: tuple[Any, ...] = ()
+    draws: float = math.inf
+    """The effective sample size, if it was sampled."""
 
     @classmethod
     def of(cls, outcome: Outcome) -> Answer:
         """Read the engine's outcome for one unit."""
         variances = tuple(outcome.variances.get(name, [0])[0] for name in outcome.values)
-        return cls(_added(outcome.weight, outcome.values.values()), variances)
+        return cls(_added(outcome.weight, outcome.values.values()), variances, outcome.draws[0])
 
     def matches(self, other: Answer) -> bool:
         """Exactly where this law is in fractions, and otherwise to six digits."""
@@ -56,6 +58,14 @@ class Answer:
         return near(self.variances, other.variances) and all(
             near(mass(self, point), mass(other, point)) for point in (*self.atoms, *other.atoms)
         )
+
+    def fits(self, sample: Answer) -> bool:
+        """Whether the sample has only this law's values, each within five standard errors of its probability."""
+        errors = (
+            abs(sample.atoms.get(atom, 0) - p) - 5 * math.sqrt(p * (1 - p) / sample.draws)
+            for atom, p in self.atoms.items()
+        )
+        return sample.atoms.keys() <= self.atoms.keys() and max(errors) < 1e-9
 
     def __str__(self) -> str:
         atoms = (f"({', '.join(map(str, atom))}) with {weight}" for atom, weight in self.atoms.items())

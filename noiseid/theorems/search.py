@@ -90,7 +90,11 @@ class Trial:
 
     def engine_agrees(self) -> bool:
         right, found = self.problem.answer, self.engine(self.problem, self.problem.targets)
-        require(right.matches(found), f"The engine gives {found}, and the oracle {right}.")
+        # Two uniform noises can meet in one piece of evidence, and the engine then samples.
+        sampled = self.problem.family == "threshold" and np.isfinite(found.draws)
+        require(
+            right.fits(found) if sampled else right.matches(found), f"The engine gives {found}, and the oracle {right}."
+        )
         return True
 
 

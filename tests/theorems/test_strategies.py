@@ -93,9 +93,8 @@ def test_the_sampler_comes_within_five_standard_errors_of_the_oracle():
             continue
         rows = batch(plan, Evidence(1, plan.observed, None, plan.unit), np.arange(1), {})
         (outcome,) = (each for each in sample(rows.in_floats(), 4_000, seed=0) if len(each.row))
-        found, right = Answer.of(outcome).atoms, problem.answer.atoms
-        assert found.keys() <= right.keys(), problem
-        assert all(abs(found.get(atom, 0) - p) < 2.5 / outcome.draws[0] ** 0.5 for atom, p in right.items()), problem
+        assert problem.answer.fits(Answer.of(outcome)), problem
+    assert not Answer({(0,): 0.5, (1,): 0.5}).fits(Answer({(0,): 0.55, (1,): 0.45}, draws=4_000))
 
 
 def test_a_graph_alone_gets_the_plan_of_its_equations_graph():
