@@ -13,6 +13,7 @@ from torch import Tensor
 
 from noiseid.fitting.conditioner import Fitted
 from noiseid.fitting.link import Link
+from noiseid.fitting.normal import forgive, log_normal
 from noiseid.fitting.optimiser import Derivatives
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import State
@@ -28,8 +29,6 @@ from noiseid_flows.layers import (
     Tamed,
 )
 
-STRAY = 1e-4
-"""While fitting, the prior share of rows whose values come from a law with very long tails."""
 LABELS = {
     "bounds": "learnt bounds",
     "warp": "warp",
@@ -79,18 +78,15 @@ class Chain:
     def __call__(self, outputs: Mapping[str, Array], values: Array) -> tuple[float, Callable[[], Derivatives]]:
         """The likelihood. A row's loss is z^2/2 - l, for the noise z and the log-slope l.
 
-        By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean. A row that is far
-        likelier as a stray value than under the flow has no say, so that no structure is built for it.
+        By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
         """
         context = {slot: each.requires_grad_() for slot, each in self.context(outputs).items()}
         ends = self.forward(values, context)
         noise, totals = ends[0].detach().numpy(), [end.sum() for end in ends]
-
-        own = ends[1].detach().numpy() - noise**2 / 2
-        logs = np.logaddexp(own, math.log(STRAY / 8) - 1.1 * np.log(1 + abs(values)))
+        loss, say = forgive(ends[1].detach().numpy() + log_normal(noise), values)
 
         def derive() -> Derivatives:
-            leaves, say = list(context.values()), np.exp((own - logs) / 2)
+            leaves = list(context.values())
             passes = [torch.autograd.grad(total, leaves, retain_graph=True, allow_unused=True) for total in totals]
             derivatives = {}
             for slot, *parts in zip(context, *passes, strict=True):
@@ -99,7 +95,7 @@ class Chain:
                 both[:, 0] = say * (noise * both[:, 1] - both[:, 2])
             return derivatives
 
-        return -float(logs.sum()), derive
+        return loss, derive
 
 
 @dataclass(frozen=True)
@@ -128,8 +124,8 @@ class Flow(Fitted):
 
     def log_prob(self, value: Array, inputs: Columns) -> Array:
         ends = (self.chain.forward(*each) for each in self._each(inputs, self.link.apply(value)))
-        logs = np.concatenate([log_slope - noise**2 / 2 for noise, log_slope in ends]) + self.link.log_slope(value)
-        return np.where(np.isnan(logs), -np.inf, logs - math.log(2 * math.pi) / 2)
+        logs = np.concatenate([log_slope.numpy() + log_normal(noise.numpy()) for noise, log_slope in ends])
+        return np.where(np.isnan(logs), -np.inf, logs + self.link.log_slope(value))
 
     def state(self) -> State:
         low, high, curved, margins, *size = astuple(self.link)

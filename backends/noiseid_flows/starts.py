@@ -63,7 +63,7 @@ def starts(links: list[Link], design: Design, values: Array, guessing: bool) -> 
             features = np.concatenate([features, design[block]])
     misses = warped - least_squares(features @ features.T, features @ warped.T).T @ features
     scores -= design.rows * np.log(misses.std(axis=1) + 1e-9)
-    scores[1:] -= [8 if start.guess else 2 for start in found[1:]]
+    scores[1:] -= [8 if start.guess else 4 for start in found[1:]]
     kept = {0, len(links) - 1, int(scores.argmax())}
     return [found[i] for i in sorted(kept, key=lambda i: -scores[i]) if scores[i] >= scores[0]]
 

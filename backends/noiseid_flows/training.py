@@ -86,10 +86,11 @@ def _attempt(
 def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None) -> tuple[Search, Estimate]:
     """Let the noise's shape depend on the parents, and give it a spline if it needs one or must have one."""
     spline = family or "quadratic"
-    slots = {**search.slots, spline: Slot(SPLINES[spline], ("line",), 1.5, optional=not family)}
-    search = replace(search, slots=slots)
+    slots = {spline: Slot(SPLINES[spline], ("line",), 1.5, optional=not family)}
     if not family:
-        slots["tails"] = replace(slots["tails"], reach=("one", "line", "curve", "network"))
+        slots["tails"] = replace(SHAPING["tails"], reach=("one", "line", "curve", "network"))
+    search = replace(search, slots={**search.slots, **slots})
+    if not family:
         shaped = search.only("tails").grow(estimate)
         estimate = estimate if shaped is estimate else search.grow(shaped)
     context = chain.context(estimate.conditioner(search.problem.design))
@@ -106,9 +107,9 @@ def _bounded(flow: Flow, kind: Kind, sample: Columns, values: Array) -> Flow:
     """Keep the flow within the declared bounds, and positive unless the data merely happen to be."""
     link, weights, floored = flow.link, flow.conditioner.weights, True
     if link.low > kind.low and not link.curved:
-        # Noise that is simply added, leans no way, and would seldom have crossed zero shows no bound.
+        # Signs that zero is a bound: the flow would have crossed it, or its noise leans or shrinks away from it.
         crossings = ndtr(flow.abduct(np.full(len(values[:SAMPLE]), link.low), sample)).mean() * len(values)
-        added = not ({"bounds", "warp"} & {slot for slot, _ in weights} or flow.conditioner.varies("scale"))
-        skewed = ("tails", ONE) in weights and weights["tails", ONE][0, 0] > 0.3
-        floored = crossings >= 3 or skewed or not added
+        leans = ("tails", ONE) in weights and weights["tails", ONE][0, 0] > 0.3
+        warped = ("bounds", ONE) in weights or ("warp", ONE) in weights
+        floored = crossings >= 3 or leans or warped or (flow.conditioner.varies("scale") and crossings < 0.01)
     return replace(flow, link=link.fenced(values, floored))

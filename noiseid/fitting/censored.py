@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
-from noiseid.fitting.encoding import ONE, Design, encode
+from noiseid.fitting.encoding import ONE, Design, centre_and_spread, encode
+from noiseid.fitting.normal import forgive, log_normal
 from noiseid.fitting.optimiser import Derivatives, Problem, deadline, shuffled
 from noiseid.fitting.proposals import BENDS, Slot
 from noiseid.fitting.selection import SAMPLE, Search
@@ -66,17 +67,15 @@ def _sides(values: Array, bounds: Array) -> Array:
     return np.asarray(1.0 * (values == bounds[0]) - (values == bounds[1]))
 
 
-def _log_density(noise: Array) -> Array:
-    return np.asarray(-(noise**2 + np.log(2 * np.pi)) / 2)
-
-
 def _log_prob(noise: Array, log_scale: Array, sides: Array) -> Array:
-    return np.where(sides, log_ndtr(sides * noise), _log_density(noise) - log_scale)
+    return np.where(sides, log_ndtr(sides * noise), log_normal(noise) - log_scale)
 
 
 def fit_censored(training: Training, flexible: bool) -> Censored:
     kind, stop, (columns, values) = training.kinds[training.name], deadline(training), shuffled(training)
-    bounds, centre, spread = np.array([kind.low, kind.high], float), float(values.mean()), float(values.std())
+    bounds = np.array([kind.low, kind.high], float)
+    centre, spread = centre_and_spread(values[_sides(values, bounds) == 0])
+    spread += abs(bounds[np.isin(bounds, values)] - centre).max() / 2  # no row on a bound starts as a stray
     design = Design.of(encode(columns, training.kinds), columns, len(values))
     slots = {"location": Slot(1, BENDS * flexible, 1e-3), "scale": Slot(1, ("line",) * flexible, 1e-2)}
     problem = Problem(partial(_likelihood, (bounds - centre) / spread), design, (values - centre) / spread, stop)
@@ -84,18 +83,20 @@ def fit_censored(training: Training, flexible: bool) -> Censored:
     weights = {LOCATION: np.zeros((1, design.width)), ("scale", ONE): np.zeros((1, 1))}
     located = search.locate(Conditioner(tuple(design.parents), weights))
     conditioner = search.finish(search.challenge(located, search.grow(located), training.seed), problem)
-    return Censored(training.noise, conditioner, bounds, centre, spread)
+    return Censored(training.noise, conditioner, bounds, centre, float(spread))
 
 
 def _likelihood(bounds: Array, outputs: Mapping[str, Array], values: Array) -> tuple[float, Callable[[], Derivatives]]:
     (location,), (log_scale,), sides = outputs["location"], outputs["scale"], _sides(values, bounds)
     noise = (values - location) * np.exp(-log_scale)
     logs = _log_prob(noise, log_scale, sides)
+    loss, say = forgive(logs, values)
 
     def derive() -> Derivatives:
-        slope = np.where(sides, -sides * np.exp(_log_density(noise) - logs), noise)
+        slope = np.where(sides, -sides * np.exp(log_normal(noise) - logs), noise)
         by_noise = np.array([slope, np.where(sides, np.maximum(slope * (slope - noise), 0) ** 0.5, 1), 0 * noise])
         by_scale = np.outer([1, 0, 1], sides == 0) - noise * by_noise
-        return {"location": -by_noise[None] * np.exp(-log_scale), "scale": by_scale[None]}
+        shares = np.array([say**2, say, say])[None]
+        return {"location": -shares * by_noise * np.exp(-log_scale), "scale": shares * by_scale}
 
-    return -float(logs.sum()), derive
+    return loss, derive

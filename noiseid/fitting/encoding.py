@@ -41,13 +41,17 @@ def centre_and_spread(values: Array) -> tuple[float, float]:
 def positions(levels: Sequence[str | float], values: Array) -> Array:
     """Where each value stands among the levels; -1 if it is none of them."""
     index = {level: position for position, level in enumerate(levels)}
+
+    def positions_of(few: Array) -> Array:
+        return np.array([index.get(value, -1) for value in few.tolist()], int)
+
     if len(values) < 200:
-        return np.array([index.get(value, -1) for value in values.tolist()], int)
+        return positions_of(values)
     # Rows mostly share their label objects, and addresses are several times quicker to group than text.
     group, keys = pd.factorize(np.frombuffer(values.tobytes(), f"i{values.itemsize}"))
     example = np.empty(len(keys), int)
     example[group] = np.arange(len(values))
-    return np.array([index.get(value, -1) for value in values[example].tolist()], int).take(group)
+    return np.asarray(positions_of(values[example])[group])
 
 
 def level_values(kind: Kind) -> Array:

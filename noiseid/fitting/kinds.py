@@ -28,7 +28,7 @@ def infer(name: str, column: Array, declared: Kind | None = None) -> Kind:
         raise NoiseIdError(f"{name} is infinite in {np.isinf(values).sum():,} rows. Blank or drop them.")
     seen, counts = np.unique(values, return_counts=True)
     kind = _complete(name, declared or _guess(seen), seen)
-    if kind.discrete or len(seen) < 4:
+    if kind.discrete or len(seen) < 5:
         return kind
     low = float(seen[0]) if kind.low == -np.inf and _heaped(counts) else kind.low
     high = float(seen[-1]) if kind.high == np.inf and _heaped(counts[::-1]) else kind.high

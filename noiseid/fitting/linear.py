@@ -26,7 +26,7 @@ def fit_equation(training: Training) -> Equation:
     parents, (plain, *curved) = encode(training.parents, training.kinds), links(values, kind)
     fits = {link: regress(parents, training.parents, link.apply(values)) for link in [plain, *curved]}
     scores = {link: fit.log_likelihood + link.log_slope(values).sum() for link, fit in fits.items()}
-    scores[plain] += 3
+    scores[plain] += 4  # so that chance seldom bends a straight line
     link = max(scores, key=scores.__getitem__)
     expr, (low, high) = _line(fits[link], link, training.noise), (link.low, link.high)
     if link.curved and math.isfinite(high - low):

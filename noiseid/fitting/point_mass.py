@@ -10,7 +10,8 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from noiseid.fitting.censored import fit_censored
 from noiseid.fitting.conditioner import LOCATION
-from noiseid.fitting.threshold import Threshold, fit_threshold, log_mass
+from noiseid.fitting.normal import log_mass, log_normal
+from noiseid.fitting.threshold import Threshold, fit_threshold
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal
 from noiseid.model.law import Law
@@ -56,7 +57,7 @@ class PointMass(Mechanism):
             below, above = log_mass(low, noise), log_mass(noise, high)
             own = ndtri_exp(np.minimum(below, above) - log_mass(low, high)) * np.where(below < above, 1, -1)
             result[rows] = self.inside.predict(self._given(inputs, rows) | {self.gate.noise: own})
-        return np.clip(result, *self.bounds)
+        return np.asarray(np.clip(result, *self.bounds))
 
     def cuts(self, inputs: Columns) -> Array | None:
         return self.gate.cuts(inputs)
@@ -78,7 +79,7 @@ class PointMass(Mechanism):
 
         def slope() -> Array:
             density = np.where(free, self.log_prob(value, inputs)[rows], np.inf)
-            return np.asarray(np.exp(-(low**2) / 2 - density)[fits] / np.sqrt(2 * np.pi))
+            return np.asarray(np.exp(log_normal(low) - density)[fits])
 
         return Pieces(rows[fits], low[fits], high[fits], slope)
 
@@ -116,6 +117,6 @@ def fit_point_mass(training: Training, fit: Callable[[Training], Mechanism], fle
     inside = fit(replace(training, values=values[free], parents=parents))
     two_part = PointMass(gate, inside, np.array([kind.low, kind.high], float))
     censored = fit_censored(training, flexible)
-    # The second part must earn its own set of weights.
-    gain = (two_part.log_prob(values, training.parents) - censored.log_prob(values, training.parents)).sum()
-    return two_part if gain > 10 + gate.conditioner.weights[LOCATION].size else censored
+    # The second part must earn its own set of weights, and no stray row may decide.
+    gains = two_part.log_prob(values, training.parents) - censored.log_prob(values, training.parents)
+    return two_part if gains.clip(-20, 20).sum() > 10 + gate.conditioner.weights[LOCATION].size else censored

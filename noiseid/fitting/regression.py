@@ -26,10 +26,8 @@ class Regression:
     log_likelihood: float
 
     def crossings(self, target: Array, bound: float) -> float:
-        """How many rows would lie across a bound if the residuals were dealt out anew."""
-        side = 1 if bound <= target.min() else -1
-        room = side * (bound - target + self.residuals)
-        return float(np.searchsorted(np.sort(side * self.residuals), np.sort(room)).mean())
+        """How many rows would lie below a bound if the residuals were dealt out anew."""
+        return float(np.searchsorted(np.sort(self.residuals), bound - target + self.residuals).mean())
 
 
 def least_squares(gram: Array, moments: Array) -> Array:
@@ -55,16 +53,16 @@ def regress(parents: tuple[Parent, ...], columns: Columns, target: Array) -> Reg
     if not logs:
         return fitted
     both = Design.of([*parents, *logs.values()], columns, len(target))
-    gram, moments = _moments(both, target, _trust(fitted.residuals, fitted.scale) if fitted.robust else 1.0)
+    trust = _trust(fitted.residuals, fitted.scale) if fitted.robust else 1.0
+    (gram, moments), total = _moments(both, target, trust), (trust * target**2).sum()
     starts = np.cumsum([1] + [parent.width for parent in both.parents])
     spare = dict(zip(logs, starts[len(parents) :], strict=False))
-    total = (target**2 * (_trust(fitted.residuals, fitted.scale) if fitted.robust else 1.0)).sum()
 
     def misfit(logged: set[int]) -> float:
         used = np.arange(starts[len(parents)])
         used[starts[[*logged]]] = [spare[i] for i in logged]
         left = total - moments[used] @ least_squares(gram[np.ix_(used, used)], moments[used])
-        return len(target) / 2 * math.log(max(left, 1e-13 * total)) + 1.5 * len(logged)
+        return len(target) / 2 * math.log(max(left, 1e-13 * total)) + 3 * len(logged)
 
     logged = min(set(), set(logs), key=misfit)
     for i in logs:

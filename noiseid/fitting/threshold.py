@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
 from noiseid.fitting.encoding import ONE, Design, encode, level_values, positions
+from noiseid.fitting.normal import log_mass, log_normal
 from noiseid.fitting.optimiser import Derivatives, Problem, deadline, shuffled
 from noiseid.fitting.proposals import BENDS, Slot
 from noiseid.fitting.selection import SAMPLE, Search
@@ -98,13 +99,6 @@ def _positions(kind: Kind, values: Array) -> Array:
     return np.where(values == np.floor(values), values - _first(kind), -1)
 
 
-def log_mass(low: Array, high: Array) -> Array:
-    """The log-probability that a standard normal lies between two ends, precise in both tails."""
-    upper = low > 0
-    far, near = log_ndtr(np.where(upper, -high, low)), log_ndtr(np.where(upper, -low, high))
-    return np.asarray(near + np.log(np.maximum(-np.expm1(far - near), 1e-300)))
-
-
 def fit_threshold(training: Training, flexible: bool) -> Threshold:
     """Fit an ordered probit. Its score is linear unless `flexible` lets the data ask for more."""
     kind, stop = training.kinds[training.name], deadline(training)
@@ -151,7 +145,7 @@ def _likelihood(
 
     def derive() -> Derivatives:
         inside = np.array([position > 0, position < last])
-        a, b = np.exp(np.where(inside, -np.square([low, high]) / 2 - logs, -np.inf)) / math.sqrt(2 * math.pi)
+        a, b = np.exp(np.where(inside, log_normal(np.array([low, high])) - logs, -np.inf))
         # The Cholesky factor of the loss's exact curvature in (low, high).
         first = np.sqrt(np.maximum(a * (a - low), 1e-300))
         cross = np.where(first > 1e-100, -a * b / first, 0)

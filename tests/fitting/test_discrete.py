@@ -88,6 +88,11 @@ def test_zero_earnings_have_a_probability_of_their_own(tmp_path):
     assert mean_log_prob(ni.read(tmp_path / "model.nid"), X, y) == mean_log_prob(model, X, y)
 
 
+def test_a_stray_value_does_not_spoil_a_point_mass():
+    model = fit(X, np.r_[1e9, np.maximum(0, X + E)[1:]])
+    assert model.counterfactual({"X": 0.0, "Y": 1.0}, do={"X": 1.0})["Y"] == pytest.approx(2, abs=0.04)
+
+
 def test_rows_that_repeat_get_the_same_scores_as_alone():
     y = np.array(["a", "b", "c"], object)[np.digitize(X + E, [-1, 1])]
     mechanism = fit(X, y).mechanisms["Y"]
