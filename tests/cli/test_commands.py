@@ -92,6 +92,6 @@ def test_the_demo(run):
 
 def test_a_label_from_the_model_cannot_become_a_formula_and_json_keeps_numbers(run, tmp_path):
     (tmp_path / "in.csv").write_text("note,X\n-,1\n")
-    words = "answer", 'X; Y := "=SUM(A1)" if X > 1 else "<=5"', "in.csv", "--do", "X <- X + 1"
+    words = "answer", 'X; Y := "=SUM(A1)" if X > 1 else "<=5"', "in.csv", "--do", "X <- X + 1", "--hidden", "Y"
     assert run(*words)[1] == "note,X,Y_cf\n-,1,'=SUM(A1)\n"
     assert json.loads(run(*words, "--json")[1]) == [{"note": "-", "X": 1, "Y_cf": "=SUM(A1)"}]
