@@ -8,8 +8,9 @@ import networkx as nx
 import numpy as np
 
 from noiseid.inference.batch import Batch, Impossible
-from noiseid.inference.engine import MAX_PARTICLES, Enumeration
+from noiseid.inference.engine import Enumeration
 from noiseid.inference.gaussian import condition
+from noiseid.inference.noises import MAX_PARTICLES
 from noiseid.inference.solving import STATES
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.model import Model, reach

@@ -12,12 +12,11 @@ from typing import cast
 
 import numpy as np
 
-from noiseid.inference.batch import Batch, Outcome
-from noiseid.inference.particles import Particles, divided
+from noiseid.inference.batch import Outcome
+from noiseid.inference.noises import Noises, upper
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, anywhere, blank
-from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, Pieces, Sampler
+from noiseid.model.mechanism import Mechanism, Pieces
 from noiseid.planning.network import Node
 from noiseid.symbolic import measure
 from noiseid.symbolic.actions import level as known_level
@@ -25,31 +24,9 @@ from noiseid.symbolic.cells import divide, interior, level
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import close, floats, symbolic
 
-MAX_PARTICLES = 2_000_000
 
-
-class TooMany(Exception):
-    """The batch has to be split."""
-
-
-def upper(noise: str) -> str:
-    """The column for the upper end of a noise's interval; the noise's own holds the lower."""
-    return f"{noise}\0upper"
-
-
-class Enumeration:
-    """Variable elimination in the network's order. It gives up on a row that needs more than `limit` states."""
-
-    def __init__(self, batch: Batch, limit: int, copies: int = 1) -> None:
-        self.batch, self.network, self.limit = batch, batch.network, limit
-        self.laws = batch.network.laws
-        self.table = Particles(batch, copies)
-        self.left = np.zeros(len(batch), bool)
-        """The rows given up on."""
-        self.lawless: dict[str, None] = {}
-        """The noises whose law would have been used, had they had one."""
-        self.opaque: set[str] = set()
-        """The noises whose posterior can only be drawn from."""
+class Enumeration(Noises):
+    """Variable elimination in the network's order."""
 
     def run(self) -> Outcome | None:
         table, network = self.table, self.network
@@ -104,11 +81,11 @@ class Enumeration:
             for row in np.flatnonzero(~np.isin(self.batch.given[name], kind.levels))[:1]:
                 raise self.batch.impossible(name, row, f": it is {kind}")
         additive = rule.additive if isinstance(rule, Equation) else ()
-        solvable = [n for n in rule.noises if self._open(n) and (n in additive or not self._finite(n))]
+        solvable = [n for n in rule.noises if self.is_open(n) and (n in additive or not self.finite(n))]
         shared = self.batch.model.shared
-        own = max(solvable, key=lambda n: (not self._finite(n), n not in shared, n in additive), default=None)
+        own = max(solvable, key=lambda n: (not self.finite(n), n not in shared, n in additive), default=None)
         for noise in rule.noises:
-            if noise != own and self._open(noise):
+            if noise != own and self.is_open(noise):
                 self.resolve(noise, observed=True)
         if not len(table):
             return
@@ -118,13 +95,13 @@ class Enumeration:
             predicted = np.broadcast_to(rule.predict(inputs), value.shape)
             table.select(close(predicted, value) | (symbolic(value) or symbolic(predicted)))
         elif isinstance(found := rule.abduct(value, inputs), Pieces):
-            self._narrow(own, found)
+            self.narrow(own, found)
         elif isinstance(found, np.ndarray) and own in table:
-            self._narrow(own, Pieces(np.arange(len(found)), found, found, lambda: np.ones(len(found))))
-        elif isinstance(found, np.ndarray) and self._finite(own):
-            self._match(own, found)
+            self.narrow(own, Pieces(np.arange(len(found)), found, found, lambda: np.ones(len(found))))
+        elif isinstance(found, np.ndarray) and self.finite(own):
+            self.match(own, found)
         else:
-            weighed = not table.alone() and self._law(own) is not None
+            weighed = not table.alone() and self.law(own) is not None
             logs = rule.log_prob(value, inputs) if weighed else np.zeros(len(table))
             if isinstance(found, np.ndarray):
                 table.values[own] = found
@@ -134,58 +111,16 @@ class Enumeration:
                 self.draw_posterior(own, found)
             if weighed or logs.any():
                 table.reweigh(logs)
-        if table.row is not rows:
-            would = found if isinstance(found, np.ndarray) and found.ndim == 1 else None
-            for row in np.setdiff1d(rows, np.r_[table.row, np.flatnonzero(self.left)])[:1]:
-                needed = None if would is None or (rows == row).sum() > 1 else would[rows == row][0]
-                because = (
-                    f": {own} would be {needed}, which {self.laws[own or '']} never gives"
-                    if own and needed == needed is not None
-                    else ""
-                )
-                self.refuse(node, int(row), because)
+        if table.row is rows:
+            return
+        for row in np.setdiff1d(rows, np.r_[table.row, np.flatnonzero(self.left)])[:1]:
+            needed = found[rows == row] if isinstance(found, np.ndarray) else np.zeros(0)
+            if own and needed.shape == (1,) and not blank(needed).any():
+                self.refuse(node, row, f": {own} would be {needed[0]}, which {self.laws[own]} never gives")
+            self.refuse(node, row, "")
 
     def refuse(self, node: Node, row: int, because: str) -> None:
         raise self.batch.impossible(node.name, row, because)
-
-    def _match(self, noise: str, found: Array) -> None:
-        """Give a finite noise the one value that fits."""
-        table, (atoms, chances) = self.table, measure.support(cast(Law, self.laws[noise]), self.batch.exact)
-        if symbolic(found):
-            table.values[noise] = found
-            return
-        order = np.argsort(floats(atoms))
-        middles = (floats(atoms[order][1:]) + floats(atoms[order][:-1])) / 2
-        nearest = order[np.searchsorted(middles, floats(found))]
-        table.values[noise], table.weight = atoms[nearest], table.weight * chances[nearest]
-        table.select(close(found, atoms[nearest], 1.0))
-
-    def _narrow(self, noise: str, pieces: Pieces) -> None:
-        """Intersect what is known of a noise with the pieces, and weigh each by its conditional probability."""
-        table, law = self.table, self.laws[noise]
-        narrowed = noise in table
-        floor, ceiling = (end[pieces.rows] for end in self.span(noise))
-        table.select(pieces.rows)
-        point, fixed = np.asarray(pieces.low == pieces.high), np.asarray(floor == ceiling)
-        low = np.where(fixed | (~point & (floats(pieces.low) < floats(floor))), floor, pieces.low)
-        high = np.where(fixed | (~point & (floats(pieces.high) > floats(ceiling))), ceiling, pieces.high)
-        touches = _meets(low, floor, ceiling) & _meets(low, pieces.low, pieces.high)
-        fits = np.where(point | fixed, touches, (floats(low) < floats(high)) & ~close(low, high, 0.0, 1e-14))
-        table.values[noise] = low
-        if narrowed or not point.all():
-            table.values[upper(noise)] = high
-        table.densities = table.densities + (point & ~fixed)
-        logs = np.where(fits, 0.0, -np.inf)
-        weigh = fits & ~fixed
-        if not table.alone() and (law := self._law(noise)):
-            share = Pieces(pieces.rows[weigh], low[weigh], high[weigh], lambda: pieces.slope()[weigh])
-            if self.batch.exact and law.family == "Uniform" and not point[weigh].any():
-                table.weight[weigh] *= divided(share.high - share.low, (ceiling - floor)[weigh])
-            else:
-                logs[weigh] = measure.log_weights(law, share)[0]
-                logs[weigh] -= measure.log_mass(law, floor[weigh], ceiling[weigh]) if narrowed else 0
-        table.reweigh(logs)
-        self._limit(1)
 
     # Action and prediction
 
@@ -251,9 +186,9 @@ class Enumeration:
         """Pin the node's noises down far enough to predict it. Gives stand-ins for those left open."""
         table, rule = self.table, self.batch.rule(node)
         for noise in rule.noises:
-            if self._finite(noise) and self._open(noise):
+            if self.finite(noise) and self.is_open(noise):
                 self.resolve(noise)
-        loose = [noise for noise in rule.noises if self._open(noise)]
+        loose = [noise for noise in rule.noises if self.is_open(noise)]
         if not loose or not len(table):
             return {}
         noise, settled = loose[0], np.zeros(len(table), bool)
@@ -261,7 +196,7 @@ class Enumeration:
             cuts = rule.cuts(self._inputs(node, without=noise)) if len(loose) == 1 else None
             if cuts is not None:
                 cuts = np.broadcast_to(cuts, (len(table), cuts.shape[1]))
-                self._narrow(noise, Pieces(*divide(*self.span(noise), cuts), lambda: np.ones(len(table))))
+                self.narrow(noise, Pieces(*divide(*self.span(noise), cuts), lambda: np.ones(len(table))))
                 inputs = self._inputs(node, without=noise)
                 settled = level(lambda at: rule.predict(inputs | {noise: at}), *self.span(noise))[1]
             else:
@@ -269,61 +204,7 @@ class Enumeration:
         self.give_up(self._changed(at, node) & ~settled)
         return {} if noise in self.opaque else {each: interior(*self.span(each)) for each in loose}
 
-    # Open noises
-
-    def resolve(self, noise: str, observed: bool = False) -> None:
-        """Give every particle a value for the noise."""
-        table, law = self.table, self.laws[noise]
-        if not (law and law.finite):
-            self.give_up(np.not_equal(*self.span(noise)) if noise in table else np.ones(len(table), bool))
-            return
-        atoms, chances = measure.support(law, self.batch.exact)
-        self._limit(len(atoms))
-        before = len(table)
-        table.select(np.repeat(np.arange(before), len(atoms)))
-        table.values[noise], table.weight = np.tile(atoms, before), table.weight * np.tile(chances, before)
-
-    def draw_posterior(self, noise: str, sampler: Sampler) -> None:
-        self.opaque.add(noise)
-
-    def give_up(self, particles: Array) -> None:
-        if particles.any():
-            self.left[self.table.row[particles]] = True
-            self.table.select(~self.left[self.table.row])
-
-    def span(self, noise: str) -> tuple[Array, Array]:
-        """The interval in which each particle's noise lies."""
-        table = self.table
-        if noise in table:
-            return table[noise], table.values.get(upper(noise), table[noise])
-        low, high = measure.bounds(self.laws[noise], self.batch.exact)
-        return np.full(len(table), low, table.weight.dtype), np.full(len(table), high, table.weight.dtype)
-
-    def _limit(self, factor: int) -> None:
-        table = self.table
-        if len(table) * factor > self.limit:
-            self.give_up(np.bincount(table.row)[table.row] * factor > self.limit)
-        if len(table) * factor > MAX_PARTICLES and len(self.batch) > 1:
-            raise TooMany
-
-    def _open(self, noise: str) -> bool:
-        return noise not in self.table or upper(noise) in self.table
-
-    def _finite(self, noise: str) -> bool:
-        law = self.laws[noise]
-        return law is not None and law.finite
-
-    def _law(self, noise: str) -> Law | None:
-        if self.laws[noise] is None:
-            self.lawless[noise] = None
-        return self.laws[noise]
-
     def _inputs(self, node: Node, without: str | None = None) -> dict[str, Array]:
         table = self.table
         noises = {noise: table[noise] for noise in node.rule.noises if noise != without and noise in table}
         return {parent: table[source] for parent, source in node.inputs.items()} | noises
-
-
-def _meets(point: Array, low: Array, high: Array) -> Array:
-    at = floats(point)
-    return np.asarray(((floats(low) <= at) & (at <= floats(high))) | close(point, low) | close(point, high))

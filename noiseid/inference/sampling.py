@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from noiseid.inference.batch import Batch, Outcome
-from noiseid.inference.engine import Enumeration, upper
+from noiseid.inference.engine import Enumeration
+from noiseid.inference.noises import upper
 from noiseid.inference.particles import runs
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array
@@ -67,7 +68,7 @@ class Sampling(Enumeration):
         return None
 
     def settle(self, at: str, node: Node) -> dict[str, Array]:
-        for noise in filter(self._open, node.rule.noises):
+        for noise in filter(self.is_open, node.rule.noises):
             self.resolve(noise)
         return {}
 

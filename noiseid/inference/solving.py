@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from noiseid.inference.batch import Batch, Outcome
-from noiseid.inference.engine import Enumeration, TooMany
+from noiseid.inference.engine import Enumeration
 from noiseid.inference.formulas import derive
 from noiseid.inference.gaussian import condition
+from noiseid.inference.noises import TooMany
 from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.kind import Array, blank
 from noiseid.model.model import Model

@@ -15,6 +15,7 @@ from noiseid.model.query import Function, Query
 from noiseid.planning.bayes_ball import Copies, Marks
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.expressions import exceeds, substitute
+from noiseid.symbolic.inversion import roots
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def complete(model: Model, copies: Network, marks: Marks) -> Network:
     """Add the factual nodes, in an order that keeps few values live at once."""
     nodes = {name: original(model, name) for name in model.ordered(marks.top)}
     evidence = [name for name in nodes if name in marks.columns]
-    earlier = _expose_noises(nodes, evidence)
+    earlier = _expose_noises(nodes, evidence, marks.hidden)
     holders = defaultdict(list)
     for name in evidence:
         for noise in nodes[name].rule.noises:
@@ -110,47 +111,55 @@ def complete(model: Model, copies: Network, marks: Marks) -> Network:
     for at, node in copies.nodes.items():
         earlier[at] = [node.name, *(name for noise in node.rule.noises for name in holders[noise])]
     nodes |= copies.nodes
-    place = {at: float(n) for n, at in enumerate(in_order(nodes, copies.outputs.values(), earlier))}
+
+    def needs(at: str) -> list[str]:
+        return [*(source for source in nodes[at].inputs.values() if source not in marks.columns), *earlier.get(at, ())]
+
+    place = {at: float(n) for n, at in enumerate(in_order(nodes, copies.outputs.values(), needs))}
     goals = [*place, *evidence]
     # Evidence that no output needs comes as soon as it can, and so frees what it reads.
     for at, node in nodes.items():
         place.setdefault(at, max((place.get(source, -1) for source in node.inputs.values()), default=-1) + 1e-7)
-    ordered = in_order(nodes, [*sorted(goals, key=place.__getitem__), *nodes], earlier)
+    ordered = in_order(nodes, [*sorted(goals, key=place.__getitem__), *nodes], needs)
     return replace(copies, nodes=ordered, columns=marks.columns)
 
 
-def _expose_noises(nodes: dict[str, Node], evidence: list[str]) -> dict[str, list[str]]:
-    """Write a hidden parent's equation into evidence that has no noise of its own to solve for.
+def _expose_noises(nodes: dict[str, Node], evidence: list[str], hidden: Set[str]) -> dict[str, list[str]]:
+    """Write hidden parents' equations into evidence that has no noise of its own to solve for.
 
     Returns for each such parent the evidence that has to come before it.
     """
     earlier: dict[str, list[str]] = {}
-    for name in evidence:
-        while isinstance(rule := nodes[name].rule, Equation) and not _continuous(rule):
-            inner = {p: nodes[p].rule for p in rule.parents if p in nodes and p not in evidence}
-            equations = {p: r for p, r in inner.items() if isinstance(r, Equation) and p not in earlier}
-            if not any(_continuous(r) or not r.noises for r in equations.values()) or exceeds(rule.expr, 200):
+    for name in evidence if hidden else ():
+        while isinstance(rule := nodes[name].rule, Equation) and not _continuous(rule) and not exceeds(rule.expr, 200):
+            rules = {
+                parent: nodes[parent].rule for parent in rule.parents if parent in hidden and parent not in earlier
+            }
+            inner = {p: r for p, r in rules.items() if isinstance(r, Equation) and (_solvable(r) or not r.noises)}
+            read = dict.fromkeys(q for p in rule.parents for q in (inner[p].parents if p in inner else [p]))
+            above = reach(read, lambda p: nodes[p].inputs.values() if p in hidden else ())
+            if not inner or not above.isdisjoint([*inner, *earlier]):
                 break
-            read = dict.fromkeys(q for p in rule.parents for q in (inner[p].parents if p in equations else [p]))
-            if not reach(read, lambda p: nodes[p].inputs.values() if p in nodes else ()).isdisjoint(
-                [*equations, *earlier]
-            ):
-                break
-            noises = {n: law for r in (rule, *equations.values()) for n, law in r.noises.items()}
-            expr = substitute(rule.expr, {p: r.expr for p, r in equations.items()})
+            noises = {noise: law for each in (rule, *inner.values()) for noise, law in each.noises.items()}
+            expr = substitute(rule.expr, {parent: each.expr for parent, each in inner.items()})
             nodes[name] = Node(name, Equation(expr, tuple(read), noises), {p: p for p in read})
-            earlier |= {parent: [name] for parent in equations}
+            earlier |= {parent: [name] for parent in inner}
     return earlier
 
 
-def _continuous(rule: Rule) -> bool:
-    return any(law is None or not law.finite for law in rule.noises.values())
+def _continuous(rule: Rule) -> list[str]:
+    return [noise for noise, law in rule.noises.items() if not (law and law.finite)]
+
+
+def _solvable(rule: Equation) -> bool:
+    """Whether its value can pin down a continuous noise, as that of a threshold cannot."""
+    return any(roots(rule.expr, noise) != () for noise in _continuous(rule))
 
 
 def in_order(
-    nodes: Mapping[str, Node], goals: Iterable[str], earlier: Mapping[str, list[str]] | None = None
+    nodes: Mapping[str, Node], goals: Iterable[str], needs: Callable[[str], list[str]] | None = None
 ) -> dict[str, Node]:
-    """The nodes that the goals need, depth first and without recursion."""
+    """The nodes that the goals need, by default their inputs, depth first and without recursion."""
     done: dict[str, Node] = {}
     started: set[str] = set()
     stack = [(goal, False) for goal in reversed(list(goals))]
@@ -161,6 +170,5 @@ def in_order(
         elif at in nodes and at not in started:
             started.add(at)
             stack.append((at, True))
-            needs = [*nodes[at].inputs.values(), *(earlier or {}).get(at, ())]
-            stack += [(need, False) for need in reversed(needs)]
+            stack += [(need, False) for need in reversed(needs(at) if needs else [*nodes[at].inputs.values()])]
     return done

@@ -101,3 +101,14 @@ def test_too_many_joint_states_fall_back_on_sampling():
     scm = ni.SCM.parse("X; " + "; ".join(f"Y{i} := Bernoulli((1 + X)/4)" for i in range(30)))
     law = scm.distribution(dict.fromkeys(scm.graph, 0), do="X = 1")
     assert not law.exact and law.mean("Y29") == pytest.approx(1 / 3, abs=1e-3)
+
+
+def test_noiseless_evidence_fixes_a_hidden_cause_of_other_evidence():
+    scm = ni.SCM.parse("X; C := Gamma(2, 1); A := C + Normal(0, 1)^3; B := C + A; Y := X*C")
+    assert scm.counterfactual({"A": 3, "B": 7}, do="X = 2", targets="Y") == {"Y": 8}
+
+
+def test_a_sum_of_hidden_thresholds_is_exact():
+    scm = ni.SCM.parse("X; E := Uniform(0, 3) < 2; F := Uniform(0, 3) < 1; B := F + E; Y := X*F")
+    law = scm.distribution({"B": 1}, do="X = 1", targets="Y")
+    assert law.exact and law.mean() == F(1, 5)
