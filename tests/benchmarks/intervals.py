@@ -1,7 +1,8 @@
 """How often 90% intervals hold the true counterfactual, for single units and for a group's mean effect.
 
 Each trial fits fresh rows, and sets the cause to its 10th, 50th and 90th percentile (a binary one to 0 and 1),
-each in a group of 200 unseen units. Units that the action leaves unchanged do not count.
+each in a group of 200 unseen units. Units that the action leaves unchanged do not count. Nor do tasks whose
+answers are uncertain: their intervals are for the mean of a law, and the truth is one draw from it.
 """
 
 from __future__ import annotations
@@ -28,7 +29,9 @@ def trial(task: Task, rows: int, seed: int, refits: int) -> dict[str, object]:
     result = ni.intervals(
         task.graph, units, data=data, do=do, targets=task.targets, by="group", refits=refits, seed=seed
     )
-    low, high = (result.units.xs(end, axis=1, level=1) for end in ("low", "high"))
+    low, high, least, most = (result.units.xs(x, axis=1, level=1) for x in ("low", "high", "noise low", "noise high"))
+    if (least < most).any(axis=None):
+        return {"task": task.name}
     change = true - units[task.targets]
     held = ((low <= true) & (true <= high)).astype(float).where(change != 0)
     effects = change.groupby(units.group).mean().T.to_numpy().ravel()
