@@ -62,10 +62,11 @@ def main():
     runs = pd.concat([runs, stored[whole]])
 
     errors = runs.pivot_table("error", "task", "contender")
-    print(errors.assign(against_best=errors.noiseid / errors.drop(columns="noiseid").min(axis=1)).round(3))
+    errors["against_best"] = errors.noiseid / errors.drop(columns="noiseid").min(axis=1)
+    print(errors.round(3).to_string())
     means = runs.groupby("contender")[["error", "fit_s", "fit_wall_s"]].agg(gmean)
     print("\nGeometric means, and each as a multiple of noiseid's")
-    print(means.join(means / means.loc["noiseid"], rsuffix="_ratio").round(3).to_string())
+    print(means.join((means / means.loc["noiseid"]).add_suffix("_ratio")).round(3).to_string())
 
 
 if __name__ == "__main__":
