@@ -16,6 +16,8 @@ from noiseid.symbolic.language import unknown_level
 
 def convert(name: str, raw: Any, kind: Kind | None, where: Callable[[int], str]) -> Array:
     """Refuses a value that the variable cannot take. Text is read as it is in a file."""
+    if np.ma.isMaskedArray(raw):
+        raw = np.ma.filled(raw.astype(float if raw.dtype.kind in "biuf" else object), np.nan)
     values = np.atleast_1d(
         raw.to_numpy()
         if isinstance(raw, pd.Series)

@@ -30,6 +30,15 @@ def variables(model: Model, names: Names, purpose: str) -> tuple[str, ...]:
 class AbsentColumn(NoiseIdError):
     name: str
 
+    @classmethod
+    def among(cls, name: str, header: Collection[str]) -> AbsentColumn:
+        error = cls(
+            f"The data have no column {name!r}, which this question needs; they have {listing(header)}."
+            + (suggestion(name, header) or f" If it is unobserved, say so with hidden={name!r}.")
+        )
+        error.name = name
+        return error
+
 
 class Unit:
     """One unit's dict. An absent variable is unobserved."""
@@ -115,12 +124,7 @@ class Arrays:
 
     def column(self, name: str) -> Array:
         if name not in self.keys:
-            error = AbsentColumn(
-                f"The data have no column {name!r}, which this question needs; they have {listing(self.keys)}."
-                + (suggestion(name, self.keys) or f" If it is unobserved, say so with hidden={name!r}.")
-            )
-            error.name = name
-            raise error
+            raise AbsentColumn.among(name, self.keys)
         if name in self.twice:
             raise NoiseIdError(f"The data have two columns named {name!r}. Keep one.")
         if name not in self.cache:
@@ -167,6 +171,10 @@ def wrap(model: Model, data: Any, names: list[str] | None = None) -> Unit | Arra
         return Arrays(model, read_arrays(data))
     if isinstance(data, Mapping):
         alone = all(np.ndim(value) == len(model.kind(str(name)).shape) for name, value in data.items())
+        indexes = [(name, x.index) for name, x in data.items() if str(name) in model.parents and hasattr(x, "iloc")]
+        for name, index in indexes[1:]:
+            if not index.equals(indexes[0][1]):
+                raise NoiseIdError(f"{indexes[0][0]} and {name} have different indexes. Align them in a DataFrame.")
         return Unit(model, data) if alone else Arrays(model, data)
     from noiseid.api.frames import wrap_table
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sympy
 
+from noiseid.api.audits import ROW, Audit, predictions
 from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.questions import Questions
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.quantities import Statement, expression, quantity
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Array, Columns
-from noiseid.model.query import Action, Function, Quantity, Query, World
-from noiseid.planning.network import key
+from noiseid.model.query import Action, Query, World
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.actions import Interventions
 from noiseid.symbolic.equation import Equation
@@ -54,7 +53,7 @@ class Effects(Questions):
         evidence: Any,
         *,
         do: Interventions,
-        versus: Interventions,
+        versus: Interventions = None,
         mediators: Names,
         target: Statement,
         **options: Any,
@@ -99,7 +98,7 @@ class Effects(Questions):
         return self._conditional(evidence, versus, do, event, False, options)
 
     def necessity_and_sufficiency(
-        self, evidence: Any, *, do: Interventions, versus: Interventions, event: Statement, **options: Any
+        self, evidence: Any, *, do: Interventions, versus: Interventions = None, event: Statement, **options: Any
     ) -> Any:
         """The probability that the event happens under `do` and not under `versus`."""
         both = self._holds(event, 1, True) * self._holds(event, 2, False)
@@ -126,36 +125,14 @@ class Effects(Questions):
         """How a predictor's output would change for each row: it is counterfactually fair if it never does.
 
         The predictor is a scikit-learn model, or a callable that takes a DataFrame of the features. Those
-        default to the ones that the model was fitted on, or else to all the observed variables.
+        default to the ones that the model was fitted on, or else to all the columns.
         """
-        import pandas as pd  # slow to import
-
-        rows = table(self.model, data)
-        if features is None:
-            observed = [name for name in rows.keys if name in self.model.parents and name not in self.model.latent]
-            features = getattr(predictor, "feature_names_in_", observed)
-        names = [str(name) for name in ([features] if isinstance(features, str) else features)]
-        # A feature outside the model has no cause in it, so it keeps its value.
-        widened = Effects()
-        widened.model = replace(self.model, parents={**dict.fromkeys(names, ()), **self.model.parents})
-        rows = table(widened.model, data)
-
-        def predict(inputs: Columns) -> Array:
-            frame = pd.DataFrame({rows.keys.get(name, name): rows.restored(name, inputs[name]) for name in names})
-            return _score(predictor, frame)
-
-        def changed(inputs: Columns) -> Array:
-            before, after = (predict({name: inputs[key(name, world)] for name in names}) for world in (0, 1))
-            return np.asarray(after != before if after.dtype == object else after - before, float)
-
-        both = {key(name, world): (name, world) for name in names for world in (0, 1)}
-        quantities = {
-            "factual": Quantity(Function(tuple(names), function=predict), {name: (name, 0) for name in names}),
-            "counterfactual": Quantity(Function(tuple(names), function=predict), {name: (name, 1) for name in names}),
-            "change": Quantity(Function(tuple(both), function=changed), both),
-        }
-        asked = Query(({}, widened._actions(rows, do)), (), quantities)
-        return Audit(widened._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options))
+        numbered = Effects()
+        numbered.model = replace(self.model, parents={ROW: (), **self.model.parents})
+        rows = table(numbered.model, data)
+        quantities = predictions(rows, predictor, features)
+        asked = Query(({}, numbered._actions(rows, do)), (), quantities)
+        return Audit(numbered._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options))
 
     def _actions(self, data: Unit | Arrays, do: Interventions) -> World:
         return self._query(data, {} if do is None else do, None).worlds[1]
@@ -178,43 +155,3 @@ class Effects(Questions):
                 f"{statement} has labels. Ask about one of them, as in '{statement} == \"{kind.levels[0]}\"'."
             )
         return expression(self.model, statement, world)
-
-
-def _score(predictor: Any, frame: Any) -> Array:
-    """A binary classifier's probability of its second class, and any other predictor's output."""
-    if len(getattr(predictor, "classes_", ())) == 2 and hasattr(predictor, "predict_proba"):
-        return np.asarray(predictor.predict_proba(frame)[:, 1], float)
-    function: Callable[[Any], Any] = getattr(predictor, "predict", predictor)
-    result = np.asarray(function(frame))
-    if result.size != len(frame):
-        raise NoiseIdError(f"The predictor must give one value per row, and gave the shape {result.shape}.")
-    return result.ravel().astype(float if result.dtype.kind in "biuf" else object)
-
-
-@dataclass(frozen=True)
-class Audit:
-    distribution: Distribution
-    """Of each row's `factual` and `counterfactual` prediction and their `change`; for labels, 1 if they differ."""
-
-    @property
-    def change(self) -> Any:
-        """Each row's expected change."""
-        return self.distribution.mean("change")
-
-    @property
-    def affected(self) -> float:
-        """The expected share of rows whose prediction changes."""
-        return float(np.mean(self.distribution.probability("Abs(change) > 1e-12")))
-
-    @property
-    def fair(self) -> bool:
-        return self.affected == 0
-
-    def __repr__(self) -> str:
-        outcome = self.distribution.outcome
-        size = (abs(outcome.values["change"]) * outcome.weight).sum() / max(len(outcome.starts), 1)
-        verdict = (
-            f"The predictor is {'' if self.fair else 'not '}counterfactually fair on these {len(outcome.starts):,} "
-            f"rows: it changes for {self.affected:.1%}, by {size:.4g} on average ({np.mean(self.change):+.4g} net)."
-        )
-        return "\n".join([verdict, *(f"Assumes that {each}." for each in self.distribution.assumptions)])

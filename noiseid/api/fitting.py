@@ -41,6 +41,8 @@ def fit(
     name, or its levels in order. `refit` replaces the mechanisms that are there, `time_budget` is in
     seconds, and `names` heads the columns of a file that has no header.
     """
+    if not isinstance(kinds or {}, Mapping) or not isinstance(time_budget or 0, int | float):
+        raise NoiseIdError("kinds must map variables to kinds, and time_budget must be a number of seconds.")
     base = as_scm(model).model
     base = replace(base, kinds={**base.kinds, **_kinds(base, kinds)}) if kinds else base
     rows, unseen = table(base, data, names), variables(base, hidden, "hide")

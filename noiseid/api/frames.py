@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noiseid.api.data import Arrays, Unit, lazy
+from noiseid.api.data import AbsentColumn, Arrays, Unit, lazy
 from noiseid.files.tables import Table
+from noiseid.inference.solving import Evidence
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Kind
 from noiseid.model.model import Model
+from noiseid.planning.bayes_ball import Observed
 
 
 @lru_cache(maxsize=16, typed=True)
@@ -121,13 +124,32 @@ class File(Frame):
         return None
 
 
+class Row(Unit):
+    """One row of a table, with a table's rules: extra columns are ignored, and a needed one must be there."""
+
+    def __init__(self, model: Model, row: pd.Series) -> None:
+        self.header = [str(key) for key in row.index]
+        super().__init__(
+            model, {k: x for k, x in row.items() if str(k) in model.parents and str(k) not in model.latent}
+        )
+
+    def evidence(self, hidden: Collection[str] = ()) -> Evidence:
+        unseen = self.model.latent.union(hidden, self.given.keys() - self.values.keys())
+        return replace(super().evidence(hidden), observed=Observed(unseen, all_but=True))
+
+    def column(self, name: str) -> Array:
+        if name not in self.given:
+            raise AbsentColumn.among(name, self.header)
+        return super().column(name)
+
+
 def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Arrays:
     if lazy(data):
         data = data[[name for name in data.columns if str(name) in model.parents]].compute()
     if isinstance(data, pd.DataFrame):
         return Frame(model, data)
-    if isinstance(data, pd.Series):  # a row of a table, whose extra columns are no typos
-        return Unit(model, {key: x for key, x in data.items() if str(key) in model.parents.keys() - model.latent})
+    if isinstance(data, pd.Series):
+        return Row(model, data)
     if isinstance(data, str | os.PathLike):
         data = Table(data, model.parents, names, model.kinds)
     if isinstance(data, Table):

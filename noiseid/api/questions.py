@@ -12,7 +12,7 @@ from noiseid.inference.distribution import Distribution
 from noiseid.inference.formulas import derive
 from noiseid.inference.quantities import quantity
 from noiseid.inference.solving import solve
-from noiseid.model.errors import NoiseIdError, listing
+from noiseid.model.errors import NoiseIdError, listing, whole
 from noiseid.model.kind import Array
 from noiseid.model.model import Model, reach
 from noiseid.model.projection import Projection, project
@@ -152,8 +152,7 @@ class Questions:
         draws: int | None = None,
         seed: int = 0,
     ) -> Distribution:
-        if draws is not None and not 1 < draws <= MAX_DRAWS:
-            raise NoiseIdError(f"draws must lie from 2 to {MAX_DRAWS:,}, and is {draws:,}.")
+        draws, seed = None if draws is None else whole("draws", draws, 2, MAX_DRAWS), whole("seed", seed, 0)
         model, seen = self.projection.model, data.evidence(variables(self.model, hidden, "hide"))
 
         def ask(expr: Expr) -> Any:

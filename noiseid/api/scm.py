@@ -13,7 +13,7 @@ import numpy as np
 from noiseid.api.data import Unit, wrap
 from noiseid.api.effects import Effects
 from noiseid.inference.solving import Evidence, batch, check_mechanisms
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import NoiseIdError, whole
 from noiseid.model.kind import Array, Kind
 from noiseid.model.mechanism import Mechanism
 from noiseid.model.model import Model
@@ -85,8 +85,7 @@ class SCM(Effects):
         from noiseid.api.frames import Frame
         from noiseid.inference import population
 
-        if not 0 < n <= MAX_SAMPLE:
-            raise NoiseIdError(f"n must lie from 1 to {MAX_SAMPLE:,}, and is {n:,}.")
+        n, seed = whole("n", n, 1, MAX_SAMPLE), None if seed is None else whole("seed", seed, 0)
         model = self.projection.model
         data = Frame(model, pd.DataFrame(index=range(n)))
         shown = [name for name in model.parents if name not in model.latent]

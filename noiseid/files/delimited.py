@@ -42,6 +42,29 @@ class Text(Sheet):
                 self.lay_out(lines, [" "] * (len(separators) == 1), variables, names)
             except NoiseIdError:
                 raise error from None
+        self.refuse_stray_quotes()
+
+    def refuse_stray_quotes(self) -> None:
+        """pandas would take all between two of them for one cell, and so lose the rows there."""
+        with self.path.open("rb") as raw:
+            if not any(b'"' in block for block in iter(partial(raw.read, 2**20), b"")):
+                return
+        with self.path.open(encoding=self.encoding, errors="replace", newline="") as file:
+            if not any(line.count('"') % 2 for line in file):
+                return
+            file.seek(0)
+            reader = csv.reader(islice(file, self.lines, None), delimiter=self.separator, strict=True)
+            while True:
+                start = reader.line_num + 1
+                try:
+                    if next(reader, None) is None:
+                        return
+                except csv.Error as error:
+                    if reader.line_num > start and "expected after" in str(error):
+                        raise NoiseIdError(
+                            f"The quotation mark in line {self.lines + start} runs on to line "
+                            f"{self.lines + reader.line_num}. Close it, or remove it."
+                        ) from None
 
     def lay_out(
         self, lines: list[str], separators: list[str], variables: Collection[str], names: Sequence[str] | None

@@ -112,7 +112,8 @@ class Table:
                     raise NoiseIdError(f"{self.name} already has {listing(taken)}. Rename or remove that column.")
                 if self._sheet.separator and keeps_types(path, form):
                     for name in values:
-                        cells.isetitem(self.columns[name][0], values[name])
+                        if values[name].dtype == object or not (values[name].abs() >= 2**53).any():  # no id is rounded
+                            cells.isetitem(self.columns[name][0], values[name])
                 if not keeps_types(path, form):  # A text file's own cells pass through as they were.
                     cells, new = cells if self._sheet.separator else defused(cells), defused(new)
                 yield pd.concat([cells, new], axis=1)

@@ -13,9 +13,8 @@ from noiseid.inference.gaussian import condition
 from noiseid.inference.noises import MAX_PARTICLES
 from noiseid.inference.solving import STATES
 from noiseid.model.kind import Array, Columns, blank
-from noiseid.model.model import Model, reach
-from noiseid.planning.bayes_ball import Marks
-from noiseid.planning.network import Network, complete
+from noiseid.model.model import Model
+from noiseid.planning.network import abducting
 
 
 def contradictions(model: Model, columns: Columns, rows: int, where: Callable[[int], str]) -> Iterator[str]:
@@ -38,14 +37,9 @@ def contradictions(model: Model, columns: Columns, rows: int, where: Callable[[i
 
 
 def _abduct_all(model: Model, members: list[str], seen: Columns, ids: Array, where: Callable[[int], str]) -> None:
-    usable: set[str] = set()
-    for name in members:
-        if all(parent in seen or parent in usable for parent in model.parents[name]):
-            usable.add(name)
-    top = reach(usable & seen.keys(), lambda name: set(model.parents[name]) - seen.keys())
-    network = complete(model, Network({}, set(), {}, {}), Marks(top, set(seen)))
+    network = abducting(model, members, set(seen))
     step = MAX_PARTICLES // STATES["table"]
-    for start in range(0, len(ids) if top else 0, step):
+    for start in range(0, len(ids) if network.nodes else 0, step):
         rows = ids[start : start + step]
         batch = Batch(model, network, rows, {name: values[rows] for name, values in seen.items()}, False, where)
         engine = Enumeration(batch, MAX_PARTICLES // len(rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -84,10 +85,11 @@ class Distribution:
         variance = np.full(len(outcome.starts), 0.25) if self._labelled(label) else floats(self._variance(label))
         return self.present(np.sqrt(variance.T / outcome.draws[outcome.starts]).T, label)
 
-    def quantile(self, target: Any, q: float) -> Any:
+    def quantile(self, target: Any = None, q: Any = None) -> Any:
         """The least value whose cumulative probability reaches q."""
-        if not 0 <= q <= 1:
-            raise NoiseIdError(f"A quantile lies from 0 to 1, and {q} does not.")
+        target, q = (None, target) if q is None else (target, q)
+        if not isinstance(q, Real) or not 0 <= (q := float(q)) <= 1:
+            raise NoiseIdError(f"A quantile takes one number from 0 to 1, and {q!r} is not that.")
         label, outcome = self._label(target), self.outcome
         values, (starts, counts) = self._numbers(label), runs(outcome.row)
         keys = np.broadcast_arrays(floats(values).T, outcome.row)

@@ -84,6 +84,8 @@ class Enumeration(Noises):
         solvable = [n for n in rule.noises if self.is_open(n) and (n in additive or not self.finite(n))]
         shared = self.batch.model.shared
         own = max(solvable, key=lambda n: (not self.finite(n), n not in shared, n in additive), default=None)
+        if isinstance(rule, Equation) and own not in additive and self.abduct_jointly(node, rule):
+            return
         for noise in rule.noises:
             if noise != own and self.is_open(noise):
                 self.resolve(noise, observed=True)
@@ -118,6 +120,10 @@ class Enumeration(Noises):
             if own and needed.shape == (1,) and not blank(needed).any():
                 self.refuse(node, row, f": {own} would be {needed[0]}, which {self.laws[own]} never gives")
             self.refuse(node, row, "")
+
+    def abduct_jointly(self, node: Node, rule: Equation) -> bool:
+        """Handle evidence that no one noise is sure to account for, if that takes more than solving for one."""
+        return False
 
     def refuse(self, node: Node, row: int, because: str) -> None:
         raise self.batch.impossible(node.name, row, because)
@@ -171,9 +177,16 @@ class Enumeration(Noises):
             where = self.batch.where(self.batch.ids[rows[undefined.argmax()]])
             raise NoiseIdError(
                 f"{node.name} would be undefined{where}: its equation leaves its domain or overflows, as "
-                "log(-1) and 1/0 do. Check the intervention."
+                "log(-1), 1/0 and a probability of 2 do. Check the intervention."
             )
         kind = self.batch.model.kind(node.name)
+        if (kind.low, kind.high) != (-np.inf, np.inf) and node.name not in self.batch.model.fits:
+            beyond = anywhere((floats(result) < kind.low) | (floats(result) > kind.high))
+            if beyond.any() and node.name in self.batch.model.mechanisms:
+                raise NoiseIdError(
+                    f"{node.name} would be {result[beyond][0]}{self.batch.where(self.batch.ids[rows[beyond][0]])}, "
+                    f"but it is {kind}. Clip its equation with Min and Max, or widen the bounds."
+                )
         if not node.original and kind.levels:
             spelling = {value: known_level(self.batch.model, node.name, value) for value in set(result.tolist())}
             if any(old != new for old, new in spelling.items()):

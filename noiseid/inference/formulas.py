@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+import sympy
 
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.planning.network import Network
@@ -12,7 +13,7 @@ from noiseid.planning.shrinking import simplified
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.expressions import Expr
-from noiseid.symbolic.inversion import VALUE, kinks, roots
+from noiseid.symbolic.inversion import VALUE, inverse
 
 MAX_SIZE = 2_000
 MAX_DEPTH = 60
@@ -53,8 +54,8 @@ def derive(network: Network) -> Derivation:
             open_ |= {at} if unknown else set()
             continue
         for noise in unknown:
-            if kinks(form, noise) == () and len(candidates := roots(form, noise) or ()) == 1:
-                root = ex.substitute(candidates[0], {VALUE: ex.symbol(at)})
+            if (formula := inverse(form, noise)) not in (None, sympy.nan):
+                root = ex.substitute(formula, {VALUE: ex.symbol(at)})
                 for other in open_:
                     table = found.noises if other in found.noises else found.values
                     table[other] = _bounded(ex.substitute(table[other], {noise: root}), node.name)

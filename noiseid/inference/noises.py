@@ -35,6 +35,8 @@ class Noises:
         self.table = Particles(batch, copies)
         self.left = np.zeros(len(batch), bool)
         """The rows given up on."""
+        self.crowded = False
+        """Whether a row was given up on for its number of states."""
         self.lawless: dict[str, None] = {}
         """The noises whose law would have been used, had they had one."""
         self.opaque: set[str] = set()
@@ -110,6 +112,7 @@ class Noises:
     def _limit(self, factor: int) -> None:
         table = self.table
         if len(table) * factor > self.limit:
+            self.crowded = True
             self.give_up(np.bincount(table.row)[table.row] * factor > self.limit)
         if len(table) * factor > MAX_PARTICLES and len(self.batch) > 1:
             raise TooMany

@@ -40,6 +40,8 @@ def expression(model: Model, statement: Statement, world: int, named: Mapping[st
         expr = ex.adopt(statement)
     elif str(statement) in model.parents or statement in named:
         expr = ex.symbol(str(statement))
+    elif not isinstance(statement, str):
+        raise NoiseIdError(f'Write {statement!r} as text in the model language, such as "Y > 3", or as a mapping.')
     else:
         known: Any = ChainMap(named, model.parents)  # type: ignore[arg-type]
         try:

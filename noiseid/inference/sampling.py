@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,13 @@ from noiseid.inference.batch import Batch, Outcome
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.noises import upper
 from noiseid.inference.particles import runs
-from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array
-from noiseid.model.mechanism import Sampler
+from noiseid.model.errors import NoiseIdError, listing
+from noiseid.model.kind import Array, Columns
+from noiseid.model.mechanism import Pieces, Sampler
 from noiseid.planning.network import Node
 from noiseid.symbolic import measure
+from noiseid.symbolic.equation import Equation
+from noiseid.symbolic.inversion import slope
 
 MAX_DRAWS = 2_000_000
 MAX_WORK = 100_000_000
@@ -71,6 +74,62 @@ class Sampling(Enumeration):
         for noise in filter(self.is_open, node.rule.noises):
             self.resolve(noise)
         return {}
+
+    def abduct_jointly(self, node: Node, rule: Equation) -> bool:
+        """Solve for each continuous noise in turn, with the others drawn.
+
+        In Max(A, B), solving for A alone would miss every unit whose value is B. Each solution counts by its
+        noise's share of the squared gradient, so that together they cover the level set once.
+        """
+        table = self.table
+        free = [noise for noise in rule.noises if noise not in table and not self.finite(noise)]
+        spread = [name for name, at in node.inputs.items() if self._diffuse(at)]
+        spread += [noise for noise in rule.noises if noise in table and self._diffuse(noise)]
+        if (
+            not free
+            or len(free) + len(spread) < 2
+            or not rule.additive.isdisjoint(free)
+            or not all(self.laws[noise] for noise in free)
+        ):
+            return False
+        for noise in filter(self.is_open, rule.noises):
+            self.resolve(noise, observed=True)
+        inputs, value = self._inputs(node), table[node.name]
+
+        def steepness(names: list[str], point: Columns, rows: int) -> Array:
+            squares = (np.nan_to_num(rule.evaluate(slope(rule.expr, name), point)) ** 2 for name in names)
+            return sum(squares, np.zeros(rows))
+
+        if ((steepness(free, inputs, len(table)) == 0) & (steepness(spread, inputs, len(table)) > 0)).any():
+            raise NoiseIdError(
+                f"The observed {node.name} may follow from {listing(spread)} alone, which is unobserved, and "
+                f"sampling cannot weigh that. Give {node.name} an added noise, or observe {listing(spread)}."
+            )
+        parts = []
+        for noise in free:
+            law = measure.declared(noise, self.laws[noise])
+            pieces = cast(Pieces, rule.abduct(value, {name: x for name, x in inputs.items() if name != noise}))
+            logs, point = measure.log_weights(law, pieces)
+            found = {name: column[pieces.rows] for name, column in inputs.items()} | {noise: pieces.low.copy()}
+            ranks = self.uniforms(1)[pieces.rows[~point], 0]
+            found[noise][~point] = measure.truncated(law, pieces.low[~point], pieces.high[~point], ranks)
+            own, total = (steepness(names, found, len(logs)) for names in ([noise], free))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                logs += np.log(np.where(total > 0, own / total, 1 / len(free)))
+            parts.append([pieces.rows, logs, point, *(found[name] for name in free)])
+        rows, logs, point, *noises = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(rows, kind="stable")
+        table.select(rows[order])
+        table.values |= {noise: column[order] for noise, column in zip(free, noises, strict=True)}
+        table.densities = table.densities + point[order]
+        table.reweigh(logs[order])
+        return True
+
+    def _diffuse(self, at: str) -> bool:
+        """Whether a drawn value varies continuously, going by the first row's draws."""
+        if at not in self.random or self.table[at].dtype != float:
+            return False
+        return len(np.unique(self.table[at][: self.draws])) > max(self.draws / 10, 8)
 
     def draw_posterior(self, noise: str, sampler: Sampler) -> None:
         self.table.values[noise] = sampler(self.uniforms)

@@ -26,6 +26,7 @@ from noiseid.planning.plan import Plan
 from noiseid.symbolic import measure
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import evaluate
+from noiseid.symbolic.expressions import names
 
 CELLS = 2**22
 """Rows are answered in batches of about this many values."""
@@ -116,17 +117,17 @@ def check_mechanisms(groups: list[tuple[Plan, Array]], where: Callable[[int], st
         return
     plan, ids = lacking[0]
     model = plan.model
-    names = model.ordered({name for plan, _ in lacking for name in plan.mechanisms} - model.mechanisms.keys())
+    missing = model.ordered({name for plan, _ in lacking for name in plan.mechanisms} - model.mechanisms.keys())
     hidden = [name for name in plan.network.hidden if name not in model.latent and where]
     why = (
         f", as {listing(hidden)} {'are' if hidden[1:] else 'is'} unobserved{where(ids[0])}" if hidden and where else ""
     )
     error = MissingMechanisms(
-        f"This question needs the mechanism of {listing(names)}, which the model lacks{why}. Add what it needs "
+        f"This question needs the mechanism of {listing(missing)}, which the model lacks{why}. Add what it needs "
         f"with ni.fit(model, data, do=..., targets=...{f', hidden={hidden}' if hidden else ''}), or every "
         "mechanism with ni.fit(model, data)."
     )
-    error.names = names
+    error.names = missing
     raise error
 
 
@@ -139,7 +140,9 @@ def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Ar
     if evidence.unit is None:
         values |= {name: evidence.column(name) for name in network.columns}
     else:
-        values |= {name: evidence.unit[name] for name in network.columns}
+        values |= {
+            name: evidence.unit[name] if name in evidence.unit else evidence.column(name) for name in network.columns
+        }
     rules = [node.rule for node in network.nodes.values()]
     symbols = any(getattr(value, "free_symbols", None) for value in values.values())
     exact = (
@@ -165,9 +168,12 @@ def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Ar
 
 
 def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome]:
-    engine = Enumeration(batch, states)
+    engine = Enumeration(batch, min(states, STATES["table"]) if batch.exact else states)
     try:
         outcome = engine.run()
+        # Fractions are slow, so floats first show whether many states will be enough.
+        if batch.exact and engine.crowded and Enumeration(batch.in_floats(), states).run():
+            outcome = (engine := Enumeration(batch, states)).run()
     except TooMany:
         for half in batch[: len(batch) // 2], batch[len(batch) // 2 :]:
             yield from _solve(half, states, draws, seed)
@@ -193,19 +199,26 @@ def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome
 def _cancelled(batch: Batch, seed: int) -> Outcome | None:
     """The answer, if every noise that the evidence leaves open cancels from it."""
     try:
-        formulas = derive(batch.network).outputs
+        found = derive(batch.network)
     except NoiseIdError:
         return None
-    values = {
-        label: np.broadcast_to(evaluate(f, batch.given, batch.exact), len(batch)) for label, f in formulas.items()
-    }
+    laws = batch.network.laws
+    fixed = {noise: form for noise, form in found.noises.items() if laws.keys().isdisjoint(names(form))}
+    values, noises = (
+        {at: np.broadcast_to(evaluate(form, batch.given, batch.exact), len(batch)) for at, form in forms.items()}
+        for forms in (found.outputs, fixed)
+    )
     if any((blank(column) | (column == np.inf) | (column == -np.inf)).any() for column in values.values()):
         return None
-    laws = batch.network.laws.values()
-    if all(laws) and any(law and (law.finite or measure.bounds(law)[0] != -np.inf) for law in laws):
+    # A formula cannot tell that the noises take values which their laws allow. Where it is not plain, draws can.
+    plain = {noise for noise, column in noises.items() if measure.within(laws[noise], column).all()}
+    bounded = (
+        law.finite or (measure.bounds(law)[0] != -np.inf and noise not in plain) for noise, law in laws.items() if law
+    )
+    if all(laws.values()) and any(bounded):
         from noiseid.inference.sampling import sample
 
-        list(sample(batch.in_floats(), 16, seed, needed=1))  # a formula cannot tell that bounded noise fits
+        list(sample(batch.in_floats(), 16, seed, needed=1))
     return Outcome.certain(batch.ids, values, batch.exact)
 
 

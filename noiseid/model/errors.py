@@ -8,7 +8,9 @@ import inspect
 import warnings
 from collections.abc import Collection, Iterable
 from itertools import islice
+from numbers import Real
 from types import ModuleType
+from typing import cast
 
 
 class NoiseIdError(ValueError):
@@ -48,6 +50,14 @@ def suggestion(name: object, known: Collection[object]) -> str:
     folded = {str(option).casefold(): option for option in islice(known, 10_000)}
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def whole(name: str, value: object, low: int, high: int = 2**63) -> int:
+    """An argument that must be a whole number in this range."""
+    if not isinstance(value, Real) or not low <= float(value) <= high or float(value) % 1:
+        limits = f"from {low:,} to {high:,}" if high < 2**63 else f"of at least {low:,}"
+        raise NoiseIdError(f"{name} must be a whole number {limits}, and is {value!r}.")
+    return int(cast(float, value))
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import sympy
+
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Rule
 from noiseid.model.model import Model, reach
 from noiseid.model.query import Function, Query
 from noiseid.planning.bayes_ball import Copies, Marks
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.expressions import exceeds, substitute
+from noiseid.symbolic.expressions import If, exceeds, names, substitute
 from noiseid.symbolic.inversion import roots
 
 
@@ -124,6 +126,19 @@ def complete(model: Model, copies: Network, marks: Marks) -> Network:
     return replace(copies, nodes=ordered, columns=marks.columns)
 
 
+def abducting(model: Model, known: Iterable[str], observed: Set[str]) -> Network:
+    """No question, only the evidence: as much of it as the mechanisms of the `known` variables account for."""
+
+    def hidden_parents(name: str) -> list[str]:
+        return [parent for parent in model.parents[name] if parent not in observed]
+
+    usable = set[str]()
+    for name in model.ordered(known):
+        if usable.issuperset(hidden_parents(name)):
+            usable.add(name)
+    return complete(model, Network({}, set(), {}, {}), Marks(reach(usable & observed, hidden_parents), observed))
+
+
 def _expose_noises(nodes: dict[str, Node], evidence: list[str], hidden: Set[str]) -> dict[str, list[str]]:
     """Write hidden parents' equations into evidence that has no noise of its own to solve for.
 
@@ -131,7 +146,9 @@ def _expose_noises(nodes: dict[str, Node], evidence: list[str], hidden: Set[str]
     """
     earlier: dict[str, list[str]] = {}
     for name in evidence if hidden else ():
-        while isinstance(rule := nodes[name].rule, Equation) and not _continuous(rule) and not exceeds(rule.expr, 200):
+        while (
+            isinstance(rule := nodes[name].rule, Equation) and _can_bypass(rule, hidden) and not exceeds(rule.expr, 200)
+        ):
             rules = {
                 parent: nodes[parent].rule for parent in rule.parents if parent in hidden and parent not in earlier
             }
@@ -149,6 +166,14 @@ def _expose_noises(nodes: dict[str, Node], evidence: list[str], hidden: Set[str]
 
 def _continuous(rule: Rule) -> list[str]:
     return [noise for noise, law in rule.noises.items() if not (law and law.finite)]
+
+
+def _can_bypass(rule: Equation, hidden: Set[str]) -> bool:
+    """Whether, on some branch, the value follows from hidden parents with no noise of its own."""
+    own = set(_continuous(rule))
+    choices = [fork.args[isinstance(fork, If) :] for fork in rule.expr.atoms(If, sympy.Max, sympy.Min)]
+    branches = [names(branch) for each in choices if any(own & names(b) for b in each) for branch in each]
+    return not own or (own.isdisjoint(rule.additive) and any(b & hidden and not b & own for b in branches))
 
 
 def _solvable(rule: Equation) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 
 from noiseid.model.errors import NoiseIdError, listing, suggestion
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Rule
 from noiseid.model.model import Model, reach
@@ -221,7 +221,7 @@ def _equation(model: Model, name: str, rule: Any, soft: bool) -> Equation:
 def _flip(model: Model, variable: ex.Expr) -> ex.Expr:
     name = getattr(variable, "name", "")
     levels = model.kind(name).levels or (0, 1)
-    if name not in model.parents or len(levels) != 2:
-        raise NoiseIdError(f"flip swaps the two levels of a variable, and {variable} has {listing(levels)}.")
+    if name not in model.parents or len(levels) != 2 or not model.kinds.get(name, Kind("count")).discrete:
+        raise NoiseIdError(f"flip swaps the two levels of a variable, and {variable} is {model.kind(name)}.")
     a, b = (ex.adopt(ex.lift(each)) for each in levels)
     return ex.If(ex.Equal(variable, a), b, ex.If(ex.Equal(variable, b), a, sympy.nan))

@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Mechanism, Pieces, State
 from noiseid.symbolic import expressions as ex
@@ -20,7 +20,7 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.cells import divide, interior, level
 from noiseid.symbolic.evaluation import close, evaluate, floats, symbolic
 from noiseid.symbolic.expressions import Expr
-from noiseid.symbolic.inversion import VALUE, crossings, forks, kinks, roots, slope, stairs
+from noiseid.symbolic.inversion import VALUE, crossings, forks, inverse, kinks, roots, slope, stairs
 from noiseid.symbolic.measure import declared, log_density, log_weights, support
 
 MAX_STEPS = 500
@@ -91,11 +91,13 @@ class Equation(Mechanism):
     def abduct(self, value: Array, inputs: Columns) -> Array | Pieces:
         noise, known = self._absent(inputs), {**inputs, VALUE: value}
         solved, bends = roots(self.expr, noise), kinks(self.expr, noise)
-        undecidable = self.exact and (bool(self.params) or any(map(symbolic, known.values())))
-        if solved and len(solved) == 1 and (noise in self.additive or (undecidable and bends == ())):
+        if solved and noise in self.additive:
             return self.evaluate(solved[0], known)
-        if undecidable:
-            raise NoiseIdError(f"Which {noise} fits {self} is undecided for symbols. Give numbers for them.")
+        if self.exact and (self.params or any(map(symbolic, known.values()))):
+            formula = inverse(self.expr, noise)
+            if formula is None or blank(found := self.evaluate(formula, known)).any():
+                raise NoiseIdError(f"Which {noise} fits {self} is undecided for symbols. Give numbers for them.")
+            return found
         if solved is None or bends is None:
             points = self._search(noise, value, inputs)
         else:
@@ -114,7 +116,7 @@ class Equation(Mechanism):
         height, flat = level(lambda noises: at(rows, noises), low, high)
         whole = flat & close(height, value[rows], 0.0, 1e-12) & ~close(low, high)
         if kinks(self.expr, noise) == ():  # a smooth curve is level everywhere, or only by rounding
-            whole &= np.isinf(floats(low)) & np.isinf(floats(high))
+            whole &= np.bincount(rows, ~whole)[rows] == 0
         # Each candidate is the upper end of one cell. Beside a cell that fits, it adds nothing.
         lone = np.isfinite(floats(high)) & ~whole & ~np.roll(whole, -1) & ~close(low, high)
         sizes = [abs(column[rows[lone]]) for column in inputs.values() if column.dtype == float]
@@ -161,7 +163,7 @@ class Equation(Mechanism):
         """Sums over finite noises; of the others, all but one must be among the inputs."""
         absent = {name: declared(name, law) for name, law in self.noises.items() if name not in inputs}
         if not absent:
-            return np.where(close(self.predict(inputs), value), 0, -np.inf)
+            return np.asarray(np.where(close(self.predict(inputs), value), 0, -np.inf))
         noise, law = min(absent.items(), key=lambda item: not item[1].finite)
         if law.finite:
             terms = (
@@ -178,7 +180,7 @@ class Equation(Mechanism):
         logs, point = log_weights(law, found)
         totals = np.full((2, len(value)), -np.inf)
         np.logaddexp.at(totals, (point.astype(int), found.rows), logs)
-        return np.where(np.isfinite(totals[0]), totals[0], totals[1])
+        return np.asarray(np.where(np.isfinite(totals[0]), totals[0], totals[1]))
 
     def state(self) -> State:
         return {"equation": str(self)}

@@ -135,7 +135,11 @@ def close(a: Array, b: Array, scale: Array | float = 1e-3, tolerance: float = TO
     with np.errstate(invalid="ignore"):
         same = np.asarray(a == b)
         if a.dtype != object and b.dtype != object:
-            return np.asarray(same | (abs(a - b) < tolerance * np.maximum(np.minimum(abs(a), abs(b)), scale)))
+            gap, size = abs(a - b), np.minimum(abs(a), abs(b))
+            near = np.asarray(gap < tolerance * np.maximum(size, scale))
+            if (near & (gap >= 1)).any():  # two different whole numbers are no rounding of one another
+                near = near & ~((a % 1 == 0) & (b % 1 == 0) & (size < 1e14))
+            return np.asarray(same | near)
     if not same.all():
         a, b = np.broadcast_arrays(a, b)
         same[~same] = [_near(x, y, tolerance) for x, y in zip(a[~same], b[~same], strict=True)]

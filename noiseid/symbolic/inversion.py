@@ -49,6 +49,21 @@ def roots(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     return tuple(dict.fromkeys(found))
 
 
+def inverse(expr: Expr, noise: str) -> Expr | None:
+    """One formula for the only noise that gives `VALUE`, undefined where the noise has no say; or None."""
+    unknown = ex.symbol(noise)
+    gate = next(
+        (fork for fork in sympy.preorder_traversal(expr) if isinstance(fork, _FORKS) and fork.has(unknown)), None
+    )
+    if gate is None:
+        found = roots(expr, noise)
+        return None if found is None or len(found) > 1 else found[0] if found else sympy.nan
+    if not isinstance(gate, ex.If) or gate.args[0].has(unknown) or roots(expr, noise) is None:
+        return None
+    sides = [inverse(expr.xreplace({gate: branch}), noise) for branch in gate.args[1:]]
+    return None if None in sides else ex.If(gate.args[0], *sides)
+
+
 @lru_cache(maxsize=2**14)
 def kinks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     """Formulas for the noises at which a branch changes; None if there is no closed form, or no end to them."""

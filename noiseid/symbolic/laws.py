@@ -55,11 +55,13 @@ def apply(law: Law, noise: Expr) -> tuple[Expr, Law]:
     if family == "Uniform":
         expr = args[0] + _positive(args[1] - args[0]) * noise
     elif family == "Bernoulli":
-        expr = ex.Less(1 - args[0], noise)
+        expr = ex.Less(_unless_negative([args[0], 1 - args[0]], 1 - args[0]), noise)
     elif family == "DiscreteUniform":
         expr = args[0] + sympy.floor((args[1] - args[0] + 1) * noise)
     elif family == "Categorical":
-        expr = _select([ex.lift(value) for value, _ in args], list(accumulate(p for _, p in args)), noise)
+        totals = list(accumulate(p for _, p in args))
+        expr = _select([ex.lift(value) for value, _ in args], totals, noise)
+        expr = _unless_negative([*(p for _, p in args), -abs(totals[-1] - 1)], expr)
     else:
         expr = ex.quantile(noise, ex.label(family), *args)
     return expr, UNIT_UNIFORM
@@ -68,6 +70,11 @@ def apply(law: Law, noise: Expr) -> tuple[Expr, Law]:
 def _positive(scale: Expr) -> Expr:
     """The scale, undefined where it is negative."""
     return ex.If(ex.Less(scale, 0), sympy.nan, scale)
+
+
+def _unless_negative(chances: list[Expr], expr: Expr) -> Expr:
+    """The expression, undefined where one of the probabilities is below 0 by more than rounding."""
+    return ex.If(sympy.Add(*(ex.Less(p, sympy.Rational(-1, 10**9)) for p in chances)), sympy.nan, expr)
 
 
 def _standard(family: str, *args: Any) -> Law:

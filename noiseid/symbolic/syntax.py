@@ -90,7 +90,7 @@ class Reader(lark.Transformer[lark.Token, Expr]):
         except lark.exceptions.VisitError as error:
             raise error.orig_exc from None
         for part in sympy.preorder_traversal(expr) if node.data != "entry" and expr.has(ex.Label) else ():
-            operands = part.args[:1] if isinstance(part, (ex.If, *ex.LAW_FUNCTIONS)) else part.args
+            operands = part.args[:1] if part.func in (ex.If, *ex.LAW_FUNCTIONS) else part.args
             if not isinstance(part, ex.Equal) and any(isinstance(operand, ex.Label) for operand in operands):
                 raise NoiseIdError('A quoted label can be compared, as in sex == "male", but not computed with.')
         return expr

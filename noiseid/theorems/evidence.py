@@ -11,10 +11,9 @@ from noiseid.inference.gaussian import condition
 from noiseid.inference.sampling import sample
 from noiseid.inference.solving import STATES, Evidence, batch
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.model import Model, reach
+from noiseid.model.model import Model
 from noiseid.model.query import Query
-from noiseid.planning.bayes_ball import Marks
-from noiseid.planning.network import Network, complete
+from noiseid.planning.network import Network, abducting
 from noiseid.planning.plan import Plan
 from noiseid.theorems.report import FAILED, UNDECIDED, Finding
 
@@ -26,24 +25,20 @@ class _Whole(Plan):
 
     @cached_property
     def network(self) -> Network:
-        model, top = self.model, set[str]()
-        for name in self.unit:
-            behind = reach([name], lambda child: (p for p in model.parents[child] if p not in self.unit))
-            top |= behind if behind <= model.mechanisms.keys() else set()
-        return complete(model, Network({}, set(), {}, {}), Marks(top, self.unit.keys()))
+        return abducting(self.model, self.model.mechanisms, self.unit.keys())
 
 
 def possible(model: Model, evidence: Evidence, seed: int) -> Finding:
     plan = _Whole(model, Query(({}, {}), ()), evidence.observed, evidence.unit or {})
     unchecked = [name for name in plan.unit if name not in plan.network.nodes]
-    method, verdict = "abducting every noise", FAILED
+    method = "abducting every noise"
     try:
         rows = batch(plan, evidence, np.arange(1), {})
         if Enumeration(rows, STATES["unit"]).run() is None and condition(rows) is None:
-            method, verdict = "sampling every noise", UNDECIDED
+            method = "sampling every noise"
             list(sample(rows.in_floats(), 1_000, seed, needed=1))
     except NoiseIdError as error:
-        return Finding(CLAIM, method, verdict if "is impossible" in str(error) else UNDECIDED, str(error))
+        return Finding(CLAIM, method, FAILED if "is impossible" in str(error) else UNDECIDED, str(error))
     if unchecked:
         return Finding(CLAIM, method, UNDECIDED, f"The model lacks the mechanisms that give {listing(unchecked)}.")
     return Finding(CLAIM, method)

@@ -146,3 +146,19 @@ def test_dask_gives_the_same_whatever_the_partitions(model):
             lazy = model.counterfactual(dd.from_pandas(rows, parts), **FLIP)
             assert isinstance(lazy, dd.DataFrame)
             pd.testing.assert_frame_equal(lazy.compute(), model.counterfactual(rows, **FLIP), rtol=1e-12)
+
+
+def test_other_forms_hide_no_value_by_accident():
+    scm, rows = ni.SCM.parse("X; Y := X + Normal(0, 1)"), pd.DataFrame({"X": [1, 0], "Y": [3, 0], "id": 7}, ["b", "a"])
+    assert scm.counterfactual(rows.iloc[0], do="X = 2") == {"Y": 4}
+    with pytest.raises(ni.NoiseIdError, match="Did you mean 'y'"):
+        scm.distribution(pd.Series({"X": 1, "y": 3}), do="X = 2")
+    with pytest.raises(ni.NoiseIdError, match="different indexes"):
+        scm.counterfactual({"X": rows.X, "Y": rows.Y.sort_index()}, do="X = 2")
+    assert scm.distribution({"X": [1, 0], "Y": np.ma.array([3, 99], mask=[0, 1])}, do="X = 2").mean().tolist() == [4, 2]
+
+
+def test_a_predictor_gets_other_columns_as_they_are(model):
+    rows = people().assign(day=pd.date_range("2020-01-01", periods=600)).drop(columns="other")
+    audit = model.audit(rows, lambda x: x.day.dt.day * (x.sex == "f"), do="sex = m")
+    assert audit.change.tolist() == (-rows.day.dt.day * (rows.sex == "f")).tolist()

@@ -95,3 +95,9 @@ def test_a_label_from_the_model_cannot_become_a_formula_and_json_keeps_numbers(r
     words = "answer", 'X; Y := "=SUM(A1)" if X > 1 else "<=5"', "in.csv", "--do", "X <- X + 1", "--hidden", "Y"
     assert run(*words)[1] == "note,X,Y_cf\n-,1,'=SUM(A1)\n"
     assert json.loads(run(*words, "--json")[1]) == [{"note": "-", "X": 1, "Y_cf": "=SUM(A1)"}]
+
+
+def test_stray_quotes_cannot_swallow_rows(run, tmp_path):
+    (tmp_path / "in.csv").write_text('X,W,Y,n\n1,3,12,"5 inch\n1,3,12,b\n1,3,12,"7 inch\n1,3,12,z\n')
+    status, _, err = run("answer", LINEAR, "in.csv", "--do", "X = 2")
+    assert status == 2 and "line 2 runs on to line 4" in err

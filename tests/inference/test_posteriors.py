@@ -112,3 +112,58 @@ def test_a_sum_of_hidden_thresholds_is_exact():
     scm = ni.SCM.parse("X; E := Uniform(0, 3) < 2; F := Uniform(0, 3) < 1; B := F + E; Y := X*F")
     law = scm.distribution({"B": 1}, do="X = 1", targets="Y")
     assert law.exact and law.mean() == F(1, 5)
+
+
+@pytest.mark.parametrize("wage", ["Normal(30, 5) if job else 0", "job*Normal(30, 5)", "0 if not job else 30 + 5*U"])
+def test_a_branch_not_taken_says_nothing_about_its_noise(wage):
+    scm = ni.SCM.parse(f"job := Bernoulli(1/2); wage := {wage}; U ~ Normal(0, 1)")
+    law = scm.distribution(pd.DataFrame({"job": [0, 1], "wage": [0, 20]}), do="job = 1")
+    assert law.mean().tolist() == pytest.approx([30, 20]) and law.std().tolist() == pytest.approx([5, 0])
+    with pytest.raises(ni.NoiseIdError, match="uncertain"):
+        scm.counterfactual({"job": 0, "wage": 0}, do="job = 1")
+    assert not scm.formula(do="job = 1")["wage"].subs({"job": 0, "wage": 0}).is_finite
+
+
+TWO = "A := Normal(0, 1); B := Normal(0, 1); "
+ROUTES = [
+    ("A := Uniform(0, 1); B := Uniform(0, 1); Y := Max(A, B)", {"Y": 0.5}, "B = 0", 0.375),
+    ("A := Uniform(0, 1); B := Uniform(0, 1); Y := Max(A, B)", {"Y": 0.5}, "A = 0", 0.375),
+    ("A := Exponential(1); B := Exponential(2); Y := Min(A, B)", {"Y": 1}, "B = 100", 5 / 3),
+    ("A := Exponential(2); Y := Min(A, Exponential(1))", {"Y": 1}, "A = 100", 5 / 3),
+    (TWO + "Y := Max(A, 0) + Max(B, 0)", {"Y": 1}, "B = 0", 0.5),
+    (TWO + "Y := Max(A, 0) + Max(B, 0)", {"Y": 0}, "B = 1", 1),
+    (TWO + "H := Bernoulli(1/2); Y := H*A + (1 - H)*B", {"Y": 2}, "H = 1", 1),
+    ("X; Y := Max(X + e_Y, U); e_Y, U ~ Uniform(0, 1)", {"X": 0, "Y": 0.5}, "X = 1", 1.375),
+    ("T := Bernoulli(1/2); Y := Normal(1, 1) if T else Normal(0, 1)", {"Y": 2}, "T = 1", 1 + 1 / (1 + np.exp(-1.5))),
+]
+
+
+@pytest.mark.parametrize(("model", "seen", "do", "mean"), ROUTES)
+def test_every_noise_that_could_have_given_the_value_counts(model, seen, do, mean):
+    assert ni.SCM.parse(model).distribution(seen, do=do, targets="Y").mean() == pytest.approx(mean, abs=0.02)
+
+
+def test_a_route_that_sampling_cannot_weigh_is_refused():
+    scm = ni.SCM.parse("X; H := Gamma(2, 1); C := Bernoulli(1/2); Y := X*H + C*Normal(0, 1)")
+    with pytest.raises(ni.NoiseIdError, match="may follow from H alone"):
+        scm.distribution({"X": 1, "Y": 2}, do="X = 2")
+
+
+def test_two_sums_fix_two_bounded_noises():
+    scm = ni.SCM.parse("A := Uniform(0, 1); B := Uniform(0, 1); S := A + B; T := A - B")
+    assert scm.counterfactual({"S": 1, "T": F(1, 5)}, do="B = 0") == {"S": F(3, 5), "T": F(3, 5)}
+    with pytest.raises(ni.NoiseIdError, match="impossible"):
+        scm.counterfactual({"S": 1, "T": 3}, do="B = 0")
+
+
+def test_large_whole_numbers_are_told_apart():
+    scm = ni.SCM.parse("X; Y := X + DiscreteUniform(0, 3)^2")
+    assert scm.counterfactual(pd.DataFrame({"X": [17 * 10**8], "Y": [17 * 10**8 + 1]}), do="X = 0").Y[0] == 1
+
+
+@pytest.mark.parametrize(
+    "equation", ["Bernoulli(X)", "Categorical({0: X/2, 1: 1 - X/2})", "Normal(0, 2 - X)", "X; Y is continuous(0, 2)"]
+)
+def test_a_value_out_of_range_is_refused(equation):
+    with pytest.raises(ni.NoiseIdError, match="Y would be"):
+        ni.SCM.parse(f"X; Y := {equation}").distribution({"X": 1, "Y": 1}, do="X = 3")
