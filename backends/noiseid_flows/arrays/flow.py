@@ -16,7 +16,7 @@ from noiseid_flows.arrays.networks import CONTEXT, Context, Conv, Down, Up, pixe
 from noiseid_flows.arrays.parents import Parents
 from noiseid_flows.arrays.training import normal
 
-SOLVER_STEPS = 24
+SOLVER_STEPS = 48
 WAVES = 8
 EXACT_TRACE = 16
 """Up to this many values, the divergence is computed and not estimated."""
