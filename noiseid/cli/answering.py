@@ -128,6 +128,9 @@ class Job:
                     for _, values, share in source.chunks(wanted):
                         law = self.law(values)
                         cells = figures(law)
+                        for name in filter(source.yes_no, law.targets):
+                            if law.model.kind(name).levels == (0, 1):
+                                cells[f"{name}_cf"] = cells[f"{name}_cf"].astype(bool)
                         arrays = (np.asarray(column) for column in cells.values())
                         np.savez(
                             folder / f"{len(found)}.npz",

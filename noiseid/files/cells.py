@@ -77,6 +77,8 @@ class Cells:
         self.spellings: dict[str, str | float] = {fold(level): level for level in reversed(self.levels)}
         self.labelled: bool | None = None
         """None until the kind or a survey has told."""
+        self.yes_no = False
+        """Whether true or false has been read as a number."""
         if kind and (kind.levels or kind.type in ("continuous", "count")):
             self.labelled = kind.labelled
 
@@ -98,6 +100,7 @@ class Cells:
 
     def parse(self, cells: pd.Series) -> Array:
         """The column as `Array` describes it. The index of `cells` numbers the rows for messages."""
+        self.yes_no |= not self.labelled and any(fold(cell) in ("true", "false") for cell in cells.iloc[:20])
         if not self.labelled and (plain := self.plain(cells)) is not None:
             return plain
         codes, distinct = pd.factorize(cells)  # In the order of the rows, so the first fault is reported.

@@ -121,6 +121,10 @@ class Table:
 
         write_table(frames(), path, form)
 
+    def yes_no(self, name: str) -> bool:
+        """Whether a variable that has been read is written as true and false."""
+        return name in self._cells and self._cells[name].yes_no
+
     def _spool(self) -> Path:
         """Copy a stream, which could be read only once."""
         handle, name = tempfile.mkstemp(prefix="noiseid-")

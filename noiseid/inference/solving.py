@@ -94,7 +94,11 @@ def solve(
         step = max(1, CELLS // max(width, len(network.nodes), 128))
         for start in range(0, len(ids), step):
             rows = batch(plan, evidence, ids[start : start + step], outside)
-            found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
+            try:
+                found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
+            except measure.Lawless as error:
+                gaps = f"There is no value for {listing(network.hidden, 5)}{evidence.where(ids[0])}. "
+                raise NoiseIdError(f"{gaps if network.hidden else ''}{error}") from None
             if projection.confounded and any(len(p.doubtful(label)) for p in found for label in p.values):
                 projection.check_joint(plan.mechanisms, plan.observed)
             parts, done = parts + found, done + len(rows)

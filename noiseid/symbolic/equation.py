@@ -21,7 +21,7 @@ from noiseid.symbolic.cells import divide, interior, level
 from noiseid.symbolic.evaluation import close, evaluate, floats, symbolic
 from noiseid.symbolic.expressions import Expr
 from noiseid.symbolic.inversion import VALUE, crossings, forks, inverse, kinks, roots, slope, stairs
-from noiseid.symbolic.measure import declared, log_density, log_weights, support
+from noiseid.symbolic.measure import bounds, declared, log_density, log_weights, support
 
 MAX_STEPS = 500
 _POWERS = 10.0 ** np.r_[-12:16, 30, 60]
@@ -143,7 +143,9 @@ class Equation(Mechanism):
             wide = _WIDE[abs(_WIDE) < 1e9] if stairs(self.expr, noise) else _WIDE
             grid = np.tile(np.unique(np.r_[wide, likely[np.isfinite(likely)]]), (len(value), 1))
             grid = np.sort(np.c_[grid, crossings(curve(gain, np.zeros(len(value))), grid)])
-        points = crossings(curve(self.expr, floats(value)), grid)
+        # The grid is coarse outside the law's support, so what it finds there must not spoil a cell inside.
+        ends = np.tile(np.array(bounds(law), float), (len(value), 1))
+        points = np.c_[crossings(curve(self.expr, floats(value)), grid), ends]
         return np.asarray(np.frompyfunc(_rational, 1, 1)(points)) if self.exact else points
 
     def _table(self, formulas: tuple[Expr, ...], inputs: Columns) -> Array:

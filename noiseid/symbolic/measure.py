@@ -15,9 +15,13 @@ from noiseid.symbolic.expressions import lift, lower
 from noiseid.symbolic.printing import quote
 
 
+class Lawless(NoiseIdError):
+    """A call needs a law that the model does not declare."""
+
+
 def declared(noise: str, law: Law | None) -> Law:
     if law is None:
-        raise NoiseIdError(
+        raise Lawless(
             f"The answer depends on how {noise} is distributed, and the model gives it no law. "
             f"Add a line such as: {quote(noise)} ~ Normal(0, 1)"
         )

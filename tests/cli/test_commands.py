@@ -101,3 +101,11 @@ def test_stray_quotes_cannot_swallow_rows(run, tmp_path):
     (tmp_path / "in.csv").write_text('X,W,Y,n\n1,3,12,"5 inch\n1,3,12,b\n1,3,12,"7 inch\n1,3,12,z\n')
     status, _, err = run("answer", LINEAR, "in.csv", "--do", "X = 2")
     assert status == 2 and "line 2 runs on to line 4" in err
+
+
+def test_true_and_false_stay_so_and_a_blank_is_named(run, tmp_path):
+    (tmp_path / "in.csv").write_text("X,ok\n1,TRUE\n0,FALSE\n")
+    out = run("answer", "X; ok := X > 0; ok is categorical(0, 1)", "in.csv", "--do", "X <- 1 - X")[1]
+    assert out == "X,ok,ok_cf\n1,TRUE,False\n0,FALSE,True\n"
+    (tmp_path / "in.csv").write_text("X,Y\n1,2\n0,\n")
+    assert "no value for Y in row 3" in run("answer", "X; Y := X + e_Y", "in.csv", "--do", "X = 1")[2]
