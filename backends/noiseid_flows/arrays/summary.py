@@ -19,7 +19,7 @@ from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Backend, Mechanism, Pieces, Sampler, State, Training
-from noiseid_flows.arrays.networks import CONTEXT, Block, Conv, pixel
+from noiseid_flows.arrays.networks import CONTEXT, Block, Conv
 from noiseid_flows.arrays.parents import Parents, Reader, take
 from noiseid_flows.arrays.scaling import ridge, sample
 from noiseid_flows.arrays.training import Network, array, split, train
@@ -39,7 +39,8 @@ class Summariser(Network):
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         vector = self.reader(inputs).vector
         bend: Tensor = self.head(self.block(vector, F.silu(vector))).flatten(1).float()
-        return bend.add((inputs[0][..., None] * self.line).sum(dim=1))  # autocast would round a matrix product
+        straight: Tensor = (inputs[0][..., None] * self.line).sum(dim=1)  # autocast would round a matrix product
+        return bend + straight
 
     def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
         outputs = self(inputs)
