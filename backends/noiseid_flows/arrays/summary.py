@@ -43,10 +43,10 @@ class Summariser(Network):
         return bend + straight
 
     def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
-        outputs = self(inputs)
+        outputs: Tensor = self(inputs)
         if self.levels:
             return F.cross_entropy(F.pad(outputs, (1, 0)), target.long())
-        mean, log_spread = outputs.T
+        mean, log_spread = outputs.unbind(dim=1)
         # Huber's loss keeps an outlier, or one row that the network is too sure of, from deciding.
         errors = (target - mean) / log_spread.exp()
         return F.huber_loss(errors, torch.zeros_like(errors), delta=1.5) + log_spread.mean()
