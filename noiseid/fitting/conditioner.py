@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Block, Design, Levels, Number, Parent
+from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Block, Design, Parent, load_parents
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import STANDARD_NORMAL, Law
@@ -89,7 +89,7 @@ class Conditioner:
 
     @classmethod
     def load(cls, state: State) -> Conditioner:
-        parents = tuple(Levels(**each) if "levels" in each else Number(**each) for each in state["parents"])
+        parents = load_parents(state["parents"])
         weights = {(slot, tuple(block)): weights for slot, block, weights in state["terms"]}
         return cls(parents, weights, state["limits"])
 

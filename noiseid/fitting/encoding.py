@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Array, Columns, Kind, literal
+from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.mechanism import State, literal
 
 CHUNK = 4_096
 """Rows handled at once: enough to hide the cost of a call, few enough to stay in the cache."""
@@ -154,6 +155,10 @@ class Levels:
 
 
 Parent = Number | Levels
+
+
+def load_parents(states: Sequence[State]) -> tuple[Parent, ...]:
+    return tuple(Levels(**each) if "levels" in each else Number(**each) for each in states)
 
 
 def encode(parents: Columns, kinds: Mapping[str, Kind]) -> tuple[Parent, ...]:

@@ -97,8 +97,9 @@ def solve(
             try:
                 found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
             except measure.Lawless as error:
-                gaps = f"There is no value for {listing(network.hidden, 5)}{evidence.where(ids[0])}. "
-                raise NoiseIdError(f"{gaps if network.hidden else ''}{error}") from None
+                blanks = sorted(plan.observed.names - evidence.observed.names)
+                gaps = f"There is no value for {listing(blanks, 5)}{evidence.where(ids[0])}. " if blanks else ""
+                raise NoiseIdError(f"{gaps}{error}") from None
             if projection.confounded and any(len(p.doubtful(label)) for p in found for label in p.values):
                 projection.check_joint(plan.mechanisms, plan.observed)
             parts, done = parts + found, done + len(rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -193,5 +194,7 @@ class Equation(Mechanism):
 
 def _rational(root: float) -> Fraction | float:
     """A numerical root as the simple fraction that it equals, if there is one."""
-    simple = Fraction(root).limit_denominator(1_000) if abs(root) < 1e9 else root
-    return simple if abs(simple - root) <= 1e-14 * max(abs(root), 1e-3) else root
+    if not math.isfinite(root):
+        return root
+    simple = Fraction(root).limit_denominator(1_000)
+    return simple if abs(root) < 1e9 and abs(simple - root) <= 1e-14 * max(abs(root), 1e-3) else root

@@ -114,7 +114,7 @@ def work_linear(contender, folder):
         import noiseid as ni
 
         model = ni.fit(graph, table[:2_000], backend="linear")
-        return [seconds(partial(model.counterfactual, table, do=do)) for do in questions]
+        return [seconds(partial(model.counterfactual, table, do=do), 3) for do in questions]
     from dowhy import gcm
 
     model = gcm.InvertibleStructuralCausalModel(graph)
@@ -123,7 +123,7 @@ def work_linear(contender, folder):
         model.set_causal_mechanism(name, linear if graph.in_degree(name) else gcm.EmpiricalDistribution())
     gcm.fit(model, table[:2_000])
     settings = (dict.fromkeys(do, lambda _: 1.0) for do in questions)
-    return [seconds(partial(gcm.counterfactual_samples, model, do, table)) for do in settings]
+    return [seconds(partial(gcm.counterfactual_samples, model, do, table), 3) for do in settings]
 
 
 def linear(args):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from noiseid.fitting.encoding import MAIN, Design, Levels, Number, Parent, encode
+from noiseid.fitting.encoding import MAIN, Design, Parent, encode, load_parents
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import State, Training
 from noiseid_flows.arrays import networks
@@ -61,7 +61,7 @@ class Parents:
 
     @classmethod
     def load(cls, state: State) -> Parents:
-        scalars = tuple(Levels(**each) if "levels" in each else Number(**each) for each in state["scalars"])
+        scalars = load_parents(state["scalars"])
         return cls(scalars, {name: Scaling.load(each) for name, each in state["arrays"]})
 
 
