@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
+from noiseid.model.distinct import codes, firsts
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Array, Columns, Kind
-from noiseid.model.mechanism import State, literal
+from noiseid.model.kind import Array, Columns, Kind, literal
+from noiseid.model.mechanism import State
 
 CHUNK = 4_096
 """Rows handled at once: enough to hide the cost of a call, few enough to stay in the cache."""
@@ -42,17 +42,10 @@ def centre_and_spread(values: Array) -> tuple[float, float]:
 def positions(levels: Sequence[str | float], values: Array) -> Array:
     """Where each value stands among the levels; -1 if it is none of them."""
     index = {level: position for position, level in enumerate(levels)}
-
-    def positions_of(few: Array) -> Array:
-        return np.array([index.get(value, -1) for value in few.tolist()], int)
-
     if len(values) < 200:
-        return positions_of(values)
-    # Rows mostly share their label objects, and addresses are several times quicker to group than text.
-    group, keys = pd.factorize(np.frombuffer(values.tobytes(), f"i{values.itemsize}"))
-    example = np.empty(len(keys), int)
-    example[group] = np.arange(len(values))
-    return np.asarray(positions_of(values[example])[group])
+        return np.array([index.get(value, -1) for value in values.tolist()], int)
+    group = codes(values)
+    return np.asarray(np.array([index.get(value, -1) for value in values[firsts(group)].tolist()], int)[group])
 
 
 def level_values(kind: Kind) -> Array:
