@@ -36,7 +36,7 @@ def listing(items: Iterable[object], most: int = 12, joint: str = "and") -> str:
     ('a, b and c', 'a, b and 2 more')
     """
     words = [str(item) for item in items]
-    if len(words) > most:
+    if len(words) > most + 1:
         words[most:] = [f"{len(words) - most:,} more"]
     return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words) or "none"
 

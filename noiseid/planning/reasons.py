@@ -100,7 +100,7 @@ class Reasons:
             if noise not in plan.noises:
                 groups[self.of(noise), noise if len(noises) <= MAX_LINES else ""].append(noise)
         rows += [(listing(group, 2), *reason) for (reason, _), group in groups.items()]
-        width = min(max((len(row[0]) for row in rows), default=0), 24)
+        width = min(max((len(row[0]) for row in rows), default=0), 44)
         return "\n".join([
             self.question(),
             f"Abduct {len(needed):,} of {len(noises):,} noises:",
