@@ -6,6 +6,8 @@ input or one for all.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 import torch
 from nflows.transforms import Transform
 from nflows.transforms.splines import rational_quadratic_spline
@@ -26,11 +28,11 @@ def asinh(x: Tensor) -> Result:
     return torch.log(x * sign + root) * sign, root
 
 
-class Layer(Transform):  # type: ignore[misc]
+class Layer(Transform, ABC):  # type: ignore[misc]
     """A transform that can also `undo` itself without working out the slope."""
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def undo(self, inputs: Tensor, context: Tensor) -> Tensor: ...
 
     def inverse(self, inputs: Tensor, context: Tensor) -> Result:
         outputs = self.undo(inputs, context)
@@ -131,9 +133,9 @@ class Spline(Layer):
 
     size = 3 * BINS - 1
 
+    @abstractmethod
     def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
         """One bin, or its inverse, stretched to the unit square, with these slopes at its two ends."""
-        raise NotImplementedError
 
     def forward(self, inputs: Tensor, context: Tensor, inverse: bool = False) -> Result:
         # The caps keep every bin well conditioned, so that its inverse is precise.

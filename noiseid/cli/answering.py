@@ -125,7 +125,7 @@ class Job:
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always", NoiseIdWarning)
-                    for _, values, share in source.chunks(wanted):
+                    for values, share in source.values(wanted):
                         law = self.law(values)
                         cells = figures(law)
                         for name in filter(source.yes_no, law.targets):

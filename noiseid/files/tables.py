@@ -91,6 +91,12 @@ class Table:
             values = _frame(self._values(frame, places), frame.index)
             yield Chunk(frame.set_axis(self.header, axis=1), values, share)
 
+    def values(self, wanted: Collection[str]) -> Iterator[tuple[pd.DataFrame, float]]:
+        """Each chunk's `values` and `share`, with no other column read."""
+        places = self._places(wanted)
+        for frame, share in self._raw(None, list(places.values()) or [0]):
+            yield _frame(self._values(frame, places), frame.index), share
+
     def extend(
         self,
         compute: Callable[[pd.DataFrame], pd.DataFrame],

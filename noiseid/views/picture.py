@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import os
 import textwrap
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from noiseid.files.atomic import atomic
@@ -14,11 +15,11 @@ from noiseid.views.terminal import printable
 FORMS = ("svg", "png", "pdf")
 
 
-class Picture:
+class Picture(ABC):
     """It shows by itself in a notebook."""
 
-    def render(self, form: str) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def render(self, form: str) -> bytes: ...
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .svg, .png or .pdf file."""

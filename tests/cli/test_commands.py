@@ -7,23 +7,9 @@ import pandas as pd
 import pytest
 
 import noiseid as ni
-from noiseid.cli.main import main
 
 PAPER = "X := e_X + 1; Y := X^2 + e_Y; Z := 2*Y + X + e_Z; e_X, e_Y, e_Z ~ DiscreteUniform(-5, 5)"
 LINEAR = "X := Normal(0, 1); W := 2*X + Normal(0, 1); Y := X + 3*W + Normal(0, 1)"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["noiseid", *words])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_plan_loads_nothing_heavy():
@@ -109,3 +95,13 @@ def test_true_and_false_stay_so_and_a_blank_is_named(run, tmp_path):
     assert out == "X,ok,ok_cf\n1,TRUE,False\n0,FALSE,True\n"
     (tmp_path / "in.csv").write_text("X,Y\n1,2\n0,\n")
     assert "no value for Y in row 3" in run("answer", "X; Y := X + e_Y", "in.csv", "--do", "X = 1")[2]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+def test_rows_that_are_blank_in_the_planned_columns_keep_their_place(run, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    rows = pd.DataFrame({"id": range(2_500), "X": 1.0, "W": 3.0, "Y": 12.0})
+    rows.loc[[0, 999, 1_000, 2_499], ["X", "W", "Y"]] = None
+    getattr(rows, f"to_{name[3:]}")(tmp_path / name, index=False)
+    table = pd.read_csv(io.StringIO(run("answer", LINEAR, name, "--do", "W = 0")[1]))
+    assert table.id.equals(rows.id) and table.Y_cf.equals(rows.X.fillna(0) * 3)

@@ -1,12 +1,10 @@
 """`noiseid check`, `plan --draw` and `answer --report`."""
 
 import json
-import sys
 
 import pytest
 
 import noiseid as ni
-from noiseid.cli.main import main
 
 TRUTH = ni.SCM.parse("X := Normal(0, 1); W := Normal(2*X, 1); Y := Normal(X + 3*W, 1)")
 GRAPH = "X -> W -> Y; X -> Y"
@@ -14,18 +12,9 @@ GRAPH = "X -> W -> Y; X -> Y"
 pytestmark = pytest.mark.filterwarnings("default::noiseid.NoiseIdWarning")
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    TRUTH.sample(500, seed=0).to_csv("rows.csv", index=False)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["noiseid", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
+@pytest.fixture(autouse=True)
+def rows(tmp_path):
+    TRUTH.sample(500, seed=0).to_csv(tmp_path / "rows.csv", index=False)
 
 
 def test_check_exits_with_1_on_a_finding(run):

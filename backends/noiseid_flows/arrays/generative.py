@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -26,18 +27,18 @@ class Generative(Network):
         self.layout, self.levels = layout, Levels(layout.grid)
         self.reader = Reader(parents, self.levels)
 
-    def blur(self) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def blur(self) -> Tensor: ...
 
+    @abstractmethod
     def encode(self, grid: Tensor, inputs: Sequence[Tensor], draw: Tensor) -> Tensor:
         """A code from the posterior, for a standard normal `draw`."""
-        raise NotImplementedError
 
-    def decode(self, code: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def decode(self, code: Tensor, inputs: Sequence[Tensor]) -> Tensor: ...
 
-    def log_prob(self, grid: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def log_prob(self, grid: Tensor, inputs: Sequence[Tensor]) -> Tensor: ...
 
 
 def log_normal(values: Tensor) -> Tensor:

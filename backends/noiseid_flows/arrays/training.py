@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 
@@ -33,15 +34,15 @@ Batches = Callable[[Array], Sequence[Array]]
 """From the positions of some rows to their targets, then what a `Reader` takes."""
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
     def __init__(self, grids: Sequence[Sequence[int]]) -> None:
         """`grids` are those of all the arrays that a row holds."""
         super().__init__()
         self.patches = max(1, sum(math.prod(Levels(grid).finest[1:]) for grid in grids))
         self.batch = 128 if self.patches == 1 else min(max(PATCHES // self.patches, 4), 64)
 
-    def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor: ...
 
     def tensors(self, arrays: Sequence[Array]) -> list[Tensor]:
         # Thousands of spreads from the data a network has nothing to say, and would overflow.
