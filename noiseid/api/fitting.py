@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -44,7 +45,8 @@ def fit(
     if not isinstance(kinds or {}, Mapping) or not isinstance(time_budget or 0, int | float):
         raise NoiseIdError("kinds must map variables to kinds, and time_budget must be a number of seconds.")
     base = as_scm(model).model
-    base = replace(base, kinds={**base.kinds, **_kinds(base, kinds)}) if kinds else base
+    stated = {name: kind for name, kind in _kinds(base, kinds or {}).items() if not _same(kind, base.kinds.get(name))}
+    base = replace(base, kinds={**base.kinds, **stated}) if stated else base
     rows, unseen = table(base, data, names), variables(base, hidden, "hide")
     base = with_absent_latent(base, rows, unseen)
     start = without(base, base.mechanisms) if refit else base
@@ -54,10 +56,13 @@ def fit(
         plan = Plan(projection.model, query(start, do, targets), Observed(start.latent.union(unseen), all_but=True))
         needed = plan.mechanisms
     missing = [name for name in start.ordered(needed) if name not in start.mechanisms]
+    kept = without(base, missing)
+    for name in sorted(stated.keys() & _fitted_on(kept)):
+        raise NoiseIdError(f"A mechanism was fitted with another kind for {name}. Fit it again, with refit=True.")
     if not missing:
         warn("There is nothing to fit: the model has every mechanism that is needed. refit=True replaces them.")
         return SCM(base)
-    fitted = add(without(base, missing), rows, missing, backend, seed, time_budget)
+    fitted = add(kept, rows, missing, backend, seed, time_budget)
     if plan and (plan.mechanisms - plan.columns or any(fitted.kind(name).discrete for name in plan.mechanisms)):
         projection.check_joint(plan.mechanisms, lambda name: False)
     return SCM(fitted)
@@ -96,15 +101,32 @@ def with_absent_latent(model: Model, rows: Arrays, hidden: Names) -> Model:
 
 
 def without(model: Model, names: Collection[str]) -> Model:
-    """The model less these mechanisms. A noise that they shared stays, as `<->`."""
+    """The model less these mechanisms and the kinds inferred for them. A noise that they shared stays, as `<->`."""
     if not (gone := model.mechanisms.keys() & names):
         return model
     shared = {(a, b) for users in model.shared.values() for a in users for b in users if a < b and gone & {a, b}}
-    return replace(
+    rest = replace(
         model,
         mechanisms={name: each for name, each in model.mechanisms.items() if name not in gone},
         fits={name: each for name, each in model.fits.items() if name not in gone},
         confounded=model.confounded | shared,
+    )
+    used = _fitted_on(rest)
+    return replace(rest, kinds={name: kind for name, kind in model.kinds.items() if not kind.inferred or name in used})
+
+
+def _fitted_on(model: Model) -> set[str]:
+    return {each for name in model.fits for each in (name, *model.mechanisms[name].parents)}
+
+
+def _same(stated: Kind, held: Kind | None) -> bool:
+    """Whether the kind that a model holds is this one, with what it leaves open filled in."""
+    return held is not None and held == replace(
+        held,
+        type=stated.type,
+        levels=stated.levels or held.levels,
+        low=held.low if stated.low == -math.inf else stated.low,
+        high=held.high if stated.high == math.inf else stated.high,
     )
 
 

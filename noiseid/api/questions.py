@@ -136,11 +136,7 @@ class Questions:
         if isinstance(data, Arrays) and not data.rows:  # a file, which is read once its columns are known
             data.prefetch(Plan(model, query(model, do, targets), data.evidence().observed).columns or list(data.keys))
         asked = query(model, do, targets, data.setting if data else None)
-        for child, latent in self.projection.absorbed.items():
-            for name in sorted(latent.intersection([*asked.worlds[1], *asked.targets])):
-                raise NoiseIdError(
-                    f"{name} is latent and {child} has no equation in it, so {name} can be neither set nor asked about."
-                )
+        self.projection.check_query(asked)
         return asked
 
     def _law(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.fitting import add, with_absent_latent
 from noiseid.api.scm import SCM, ModelLike, as_scm
 from noiseid.fitting import support
+from noiseid.fitting.fit import span
 from noiseid.fitting.refits import family
 from noiseid.inference.batch import Impossible
 from noiseid.inference.distribution import Distribution
@@ -128,8 +130,9 @@ def training_columns(model: Model, names: Collection[str], data: Any) -> Columns
     columns = {name: rows.column(name) for name in used}
     for name in names:
         fit, (training, _) = model.fits[name], family(model, name, model.parents[name], columns, 0)
-        spans = {parent: (training.parents[parent].min(), training.parents[parent].max()) for parent in fit.ranges}
-        if len(training.values) != fit.rows or not all(np.allclose(spans[p], fit.ranges[p]) for p in spans):
+        found = [*(end for parent in fit.ranges for end in span(training.parents[parent])), *span(training.values)]
+        expected = [*chain(*fit.ranges.values()), *fit.span]
+        if len(training.values) != fit.rows or not np.allclose(found[: len(expected)], expected, atol=0):
             raise NoiseIdError(
                 f"These are not the {fit.rows:,} rows that trained {name}, and others would misstate its error. "
                 "Give the training rows, or refit the model on these."

@@ -119,7 +119,10 @@ class Table:
                 if self._sheet.separator and keeps_types(path, form):
                     for name in values:
                         if values[name].dtype == object or not (values[name].abs() >= 2**53).any():  # no id is rounded
-                            cells.isetitem(self.columns[name][0], values[name])
+                            truths = self.yes_no(name) and values[name].dropna().isin([0, 1]).all()
+                            cells.isetitem(
+                                self.columns[name][0], values[name].astype("boolean") if truths else values[name]
+                            )
                 if not keeps_types(path, form):  # A text file's own cells pass through as they were.
                     cells, new = cells if self._sheet.separator else defused(cells), defused(new)
                 yield pd.concat([cells, new], axis=1)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from noiseid.fitting.backends import find
+from noiseid.fitting.encoding import MAIN, Design, encode
 from noiseid.fitting.kinds import infer
 from noiseid.fitting.schedule import run
 from noiseid.fitting.support import summarise
@@ -35,9 +36,13 @@ def fit_mechanisms(
     label = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
     used = dict.fromkeys(name for child, above in parents.items() for name in (*above, child))
     kinds = {name: infer(name, columns[name], model.kinds.get(name)) for name in used}
+    kinds |= {name: replace(kinds[name], inferred=True) for name in used if name not in model.kinds}
     trainings = [_training(model, name, above, columns, kinds, seed) for name, above in parents.items()]
     mechanisms = run(fitter, trainings, time_budget, progress)
-    fits = {t.name: Fit(label, len(t.values), _ranges(t.parents), summarise(t.parents, t.kinds)) for t in trainings}
+    fits = {
+        t.name: Fit(label, len(t.values), _ranges(t.parents), summarise(t.parents, t.kinds), span(t.values))
+        for t in trainings
+    }
     return replace(
         model,
         mechanisms={**model.mechanisms, **mechanisms},
@@ -60,7 +65,7 @@ def _training(
     data = {member: columns[member] if complete.all() else columns[member][complete] for member in family}
     for member, values in data.items():
         _require_variety(name, member, values, kinds[member])
-    _warn_if_collinear(name, {parent: data[parent] for parent in family[1:]})
+    _warn_if_collinear(name, {parent: data[parent] for parent in family[1:]}, kinds)
     own_seed = zlib.crc32(f"{seed} {name}".encode())
     own_kinds = {member: kinds[member] for member in family}
     return Training(name, model.own_noise(name), data.pop(name), data, own_kinds, own_seed)
@@ -82,23 +87,30 @@ def _require_variety(name: str, member: str, values: Array, kind: Kind) -> None:
             )
 
 
-def _warn_if_collinear(name: str, parents: Columns) -> None:
-    if len(numbers := _numbers(parents)) < 2:
+def _warn_if_collinear(name: str, parents: Columns, kinds: Mapping[str, Kind]) -> None:
+    scalars = {parent: values for parent, values in parents.items() if values.ndim == 1}
+    if len(scalars) < 2:
         return
-    centred = np.array([values - values.mean() for values in numbers.values()])
-    centred /= abs(centred).max(axis=1, keepdims=True)
-    strengths, axes = np.linalg.eigh(np.corrcoef(centred))
+    design = Design.of(encoded := encode(scalars, kinds), scalars, len(next(iter(scalars.values()))))
+    if design.width > 500 or design.width > design.rows / 2:  # rare levels coincide by chance
+        return
+    # With the constant, each parent with levels is dependent in itself, unless one level is left out.
+    owners = np.repeat(["", *scalars], [1, *(parent.width for parent in encoded)])
+    kept = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]] | np.r_[owners[:-1] == owners[1:], False])
+    gram = sum(chunk[MAIN][kept] @ chunk[MAIN][kept].T for _, chunk in design.chunks())
+    sizes = np.sqrt(np.diagonal(gram))
+    strengths, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
     shares = np.square(axes[:, strengths < 1e-10]).sum(axis=1)
-    if tied := [parent for parent, share in zip(numbers, shares, strict=True) if share > 1e-6]:
+    if tied := [parent for parent in scalars if shares[owners[kept] == parent].sum() > 1e-6]:
         warn(
             f"{listing(tied)} determine one another in the rows that train {name}, so their effects on it "
             "cannot be told apart. Trust only answers in which they change together as they do in the data."
         )
 
 
-def _numbers(parents: Columns) -> dict[str, Array]:
-    return {name: values for name, values in parents.items() if values.ndim == 1 and values.dtype != object}
+def span(values: Array) -> tuple[float, ...]:
+    return () if values.dtype == object or values.ndim > 2 else (float(values.min()), float(values.max()))
 
 
 def _ranges(parents: Columns) -> dict[str, tuple[float, float]]:
-    return {name: (float(values.min()), float(values.max())) for name, values in _numbers(parents).items()}
+    return {name: (ends[0], ends[1]) for name, values in parents.items() if (ends := span(values))}

@@ -27,7 +27,7 @@ def infer(name: str, column: Array, declared: Kind | None = None) -> Kind:
     if np.isinf(values).any():
         raise NoiseIdError(f"{name} is infinite in {np.isinf(values).sum():,} rows. Blank or drop them.")
     seen, counts = np.unique(values, return_counts=True)
-    kind = _complete(name, declared or _guess(seen), seen)
+    kind = _complete(name, declared or _guess(seen, len(values)), seen)
     if kind.discrete or len(seen) < 5:
         return kind
     low = float(seen[0]) if kind.low == -np.inf and _heaped(counts) else kind.low
@@ -35,10 +35,12 @@ def infer(name: str, column: Array, declared: Kind | None = None) -> Kind:
     return replace(kind, low=low, high=high)
 
 
-def _guess(seen: Array) -> Kind:
+def _guess(seen: Array, rows: int) -> Kind:
     if len(seen) == 2:
         return Kind("categorical")
-    return Kind("ordered" if len(seen) <= MOST_ORDERED and not (seen % 1).any() else "continuous")
+    # In a few rows even a measurement has few values, but they hardly repeat and lie far apart.
+    scattered = len(seen) > rows / 2 and np.ptp(seen) > MOST_ORDERED if len(seen) else False
+    return Kind("ordered" if len(seen) <= MOST_ORDERED and not (seen % 1).any() and not scattered else "continuous")
 
 
 def _heaped(counts: Array) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import chdtri
 
-from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.kind import Array, Columns, Kind, anywhere
 from noiseid.model.mechanism import Fit, State
 
 SAMPLE, MOST_CELLS, MOST_LEVELS = 2_048, 16, 8
@@ -42,7 +42,7 @@ def summarise(parents: Columns, kinds: Mapping[str, Kind]) -> State:
 
 def outside(fit: Fit, parents: Columns) -> Array:
     """Which rows lie beyond a parent's range, or in no cell."""
-    beyond = [(parents[name] < low) | (parents[name] > high) for name, (low, high) in fit.ranges.items()]
+    beyond = [anywhere((parents[name] < low) | (parents[name] > high)) for name, (low, high) in fit.ranges.items()]
     if fit.support:
         beyond.append(_distances(fit.support, _points(fit.support["axes"], parents)) > fit.support["radius"])
     return np.asarray(np.any(beyond or np.zeros((1, len(next(iter(parents.values())))), bool), axis=0))

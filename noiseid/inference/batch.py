@@ -64,8 +64,7 @@ class Batch:
         """Note the rows in which, for most of their `rows` entries, a fitted mechanism extrapolates."""
         fit = self.model.fits.get(node.name) if node.original else None
         for parent, (low, high) in fit.ranges.items() if fit else ():
-            values = inputs[parent]
-            if (beyond := (values < low) | (values > high)).any():
+            if parent in inputs and (beyond := anywhere((inputs[parent] < low) | (inputs[parent] > high))).any():
                 if (rows[1:] > rows[:-1]).all():
                     found = rows[beyond]
                 else:

@@ -110,7 +110,10 @@ class Distribution:
         if values.ndim > 1 or np.any(outcome.variances.get(label, 0)) or len(seen := set(values.tolist())) > 1_000:
             raise NoiseIdError(f"{label} has too many values to list. Use mean, quantile or probability.")
         levels = self.model.kind(label).levels if self._labelled(label) else ()
-        return {value: self.present(_expectation(outcome, values == value), label) for value in levels or sorted(seen)}
+        return {
+            value: self.present(np.minimum(_expectation(outcome, values == value), 1), label)
+            for value in levels or sorted(seen)
+        }
 
     def mode(self, target: Any = None) -> Any:
         """The likeliest value of a discrete target."""
@@ -128,7 +131,7 @@ class Distribution:
             chance = _expectation(outcome, evaluate(short, columns, outcome.weight.dtype == object) != 0)
         else:
             chance = self._probability_of(expr)
-        return self.present(chance, "probability")
+        return self.present(np.minimum(chance, 1), "probability")
 
     def _probability_of(self, event: Expr) -> Array:
         """An event about one number is read off that number's law, which is exact if that is normal."""

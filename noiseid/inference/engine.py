@@ -79,7 +79,7 @@ class Enumeration(Noises):
         kind = self.batch.model.kind(name)
         if kind.levels and not kind.labelled and not self.batch.exact:
             for row in np.flatnonzero(~np.isin(self.batch.given[name], kind.levels))[:1]:
-                raise self.batch.impossible(name, row, f": it is {kind}")
+                raise self.batch.impossible(name, row, f": it is {kind}, which kinds= or the model's text can change")
         additive = rule.additive if isinstance(rule, Equation) else ()
         solvable = [n for n in rule.noises if self.is_open(n) and (n in additive or not self.finite(n))]
         shared = self.batch.model.shared
@@ -163,6 +163,8 @@ class Enumeration(Noises):
         result = np.broadcast_to(result, (len(rows), *result.shape[1:]))
         result = self._checked(node, result.astype(object) if self.batch.exact else result, rows)
         self.batch.note_range(node, inputs, rows)
+        if self._twin(at):  # the noise was abducted at the factual parents
+            self.batch.note_range(node, {p: table[p][part] for p, source in node.inputs.items() if source != p}, rows)
         if at in self.network.rewritten and node.name in table:
             result = np.where(close(result, table[node.name], 0.0, 1e-12), table[node.name], result)
         if part is changed:
@@ -180,6 +182,8 @@ class Enumeration(Noises):
                 "log(-1), 1/0 and a probability of 2 do. Check the intervention."
             )
         kind = self.batch.model.kind(node.name)
+        if result.shape[1:] != kind.shape and kind.shape:
+            raise NoiseIdError(f"The intervention on {node.name} must give values of the shape {kind.shape}.")
         if (kind.low, kind.high) != (-np.inf, np.inf) and node.name not in self.batch.model.fits:
             beyond = anywhere((floats(result) < kind.low) | (floats(result) > kind.high))
             if beyond.any() and node.name in self.batch.model.mechanisms:
@@ -187,7 +191,7 @@ class Enumeration(Noises):
                     f"{node.name} would be {result[beyond][0]}{self.batch.where(self.batch.ids[rows[beyond][0]])}, "
                     f"but it is {kind}. Clip its equation with Min and Max, or widen the bounds."
                 )
-        if not node.original and kind.levels:
+        if not node.original and (kind.levels or (len(result) and isinstance(result[0], str))):
             spelling = {value: known_level(self.batch.model, node.name, value) for value in set(result.tolist())}
             if any(old != new for old, new in spelling.items()):
                 return np.array([spelling[value] for value in result.tolist()], object)

@@ -89,16 +89,17 @@ class Conditioning:
     def _step(self, at: str, node: Node) -> bool:
         rule, observed = self.batch.rule(node), at in self.batch.network.columns
         sources = dict(node.inputs) | {noise: noise for noise in rule.noises}
-        for source in sources.values() if at != node.name else ():
+        means = {}
+        for name, source in sources.items() if at != node.name else ():
             if source not in self.known and source in self.forms:
-                mean, variance, _ = self._moments(self.forms[source])
+                means[name], variance, _ = self._moments(self.forms[source])
                 if not variance.any():
-                    self.known[source] = mean
+                    self.known[source] = means[name]
         inputs = {name: self._rows(self.known[source]) for name, source in sources.items() if source in self.known}
         unknown = tuple(name for name in sources if name not in inputs)
+        self.batch.note_range(node, inputs | means, np.arange(len(self.batch)))
         if not unknown and not observed:
             self.known[at] = rule.predict(inputs)
-            self.batch.note_range(node, inputs, np.arange(len(self.batch)))
             return True
         alone = observed and len(unknown) == 1 and unknown[0] in rule.noises and unknown[0] not in self.touched
         if alone and self._solve(node, cast(Mechanism, rule), unknown[0], inputs):

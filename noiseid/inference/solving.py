@@ -85,6 +85,7 @@ def solve(
     """
     model, parts, done = projection.model, list[Outcome](), 0
     outside: dict[str, list[Array]] = {}
+    projection.check_query(query)
     groups = list(plans(model, query, evidence, {} if known is None else known))
     check_mechanisms(groups, evidence.where)
     for plan, ids in groups:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class Kind:
     low: float = -math.inf
     high: float = math.inf
     shape: tuple[int, ...] = ()
+    inferred: bool = field(default=False, compare=False, repr=False)
+    """Whether it was told from data alone, so that a refit tells it anew."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", tuple(self.levels))

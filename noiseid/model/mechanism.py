@@ -111,6 +111,8 @@ class Fit:
     backend: str
     rows: int
     ranges: Mapping[str, tuple[float, float]]
-    """The least and greatest training value of each numeric scalar parent."""
+    """The least and greatest training value of each parent that is a number or a vector."""
     support: State = field(default_factory=dict)
     """A summary of where the parents lay jointly."""
+    span: tuple[float, ...] = ()
+    """The least and greatest training value of the variable itself, if it is numeric."""

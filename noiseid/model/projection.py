@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.model import Model, reach
+from noiseid.model.query import Query
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,19 @@ class Projection:
                         f"alone would mistake that for an effect. Give an equation for {name}, or observe "
                         "the confounder."
                     )
+
+    def check_query(self, query: Query) -> None:
+        """Evidence on a child says nothing here about a latent variable that its noise has absorbed."""
+        if not self.absorbed:
+            return
+        rules = [action.rule for world in query.worlds for action in world.values() if action.rule]
+        read = (name for quantity in query.quantities.values() for name, _ in quantity.inputs.values())
+        named = {*query.targets, *read, *chain(*query.worlds, *(rule.parents for rule in rules))}
+        for child, latent in self.absorbed.items():
+            for name in sorted(latent & named):
+                raise NoiseIdError(
+                    f"{name} is latent and {child} has no equation in it, so {name} cannot be set, read or asked about."
+                )
 
     def check_joint(self, mechanisms: Collection[str], observed: Callable[[str], bool]) -> None:
         """Test B: where noise stays uncertain, no needed mechanism may share it with another or with evidence."""

@@ -115,6 +115,8 @@ def _action(model: Model, name: str, given: Any, column: Callable[[str, Any], Ar
             return Action("hard", f"{shown} = any value")
         if np.ndim(value):
             return Action("hard", f"{shown} = one value per row", column(name, value))
+        if shape := model.kind(name).shape:
+            raise NoiseIdError(f"{name} has the shape {shape}, so set it to an array of that shape.")
         value = level(model, name, _present(name, value))
         return Action("hard", f"{shown} = {value}", value)
     soft, rule = isinstance(given, Soft), given.rule
