@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from noiseid.files.delimited import HEAD_BYTES, Text
@@ -64,7 +65,8 @@ def workbook(path: Path, variables: Collection[str], names: Sequence[str] | None
     frame = pd.DataFrame([row[: len(header)] for row in rows], columns=range(len(header)), dtype=object)
     frame.index += sheets[way].start[0] + start + 1
     refuse_total(frame := frame.drop(blank_rows(frame)))
-    return Loaded(header, frame.mask(frame.eq("")).convert_dtypes(), decimal="")
+    with np.errstate(invalid="ignore"):  # pandas 2 tries a huge float as an integer.
+        return Loaded(header, frame.mask(frame.eq("")).convert_dtypes(), decimal="")
 
 
 class Parquet(Sheet):

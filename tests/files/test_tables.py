@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import sys
@@ -189,7 +190,7 @@ def test_streaming_holds_a_chunk_and_not_the_table(tmp_path, monkeypatch, extens
         write_table([pd.DataFrame({"x": np.arange(rows), "note": "long " * 20})], path)
         table = Table(path, "x")
         tracemalloc.start()
-        table.extend(doubled, tmp_path / "out.csv", progress=shares.append)
+        table.extend(doubled, tmp_path / "out.csv", progress=lambda share: (shares.append(share), gc.collect(1)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
