@@ -70,7 +70,7 @@ def read(data: bytes) -> Model:
     arrays = safetensors.numpy.load(packed)
     content = json.loads(text, object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found)
     params = frozenset(content["params"])
-    fits = {name: Fit(**_tuples(fit) | {"ranges": _tuples(fit["ranges"])}) for name, fit in content["fits"].items()}
+    fits = {name: Fit(**_tuples(fit | {"ranges": _tuples(fit["ranges"])})) for name, fit in content["fits"].items()}
     return Model(
         _tuples(content["parents"]),
         {name: _rebuild(saved, params, fits.get(name)) for name, saved in content["mechanisms"].items()},
