@@ -104,7 +104,7 @@ def without(model: Model, names: Collection[str]) -> Model:
     """The model less these mechanisms and the kinds inferred for them. A noise that they shared stays, as `<->`."""
     if not (gone := model.mechanisms.keys() & names):
         return model
-    shared = {(a, b) for users in model.shared.values() for a in users for b in users if a < b and gone & {a, b}}
+    shared = {pair for pair in model.sharing if not gone.isdisjoint(pair)}
     rest = replace(
         model,
         mechanisms={name: each for name, each in model.mechanisms.items() if name not in gone},

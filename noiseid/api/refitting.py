@@ -59,10 +59,11 @@ class Question:
 
     def complete(self, data: Any, backend: str | Backend | None, seed: int) -> None:
         """Fit what the model lacks."""
-        self.scm = SCM(with_absent_latent(self.scm.model, table(self.scm.model, data), self.hidden))
+        rows = table(self.scm.model, data)
+        self.scm = SCM(with_absent_latent(self.scm.model, rows, self.hidden))
         self._read()
         if missing := [name for name in self.needed() if name not in self.scm.mechanisms]:
-            self.scm = SCM(add(self.scm.model, table(self.scm.model, data), missing, backend or "flows", seed))
+            self.scm = SCM(add(self.scm.model, rows, missing, backend or "flows", seed))
             self._read()
 
     def scalar_targets(self) -> tuple[str, ...]:

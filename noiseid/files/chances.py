@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from noiseid.model.distinct import positions
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import UNIT_UNIFORM, Law
@@ -59,7 +60,7 @@ class Chances(Mechanism):
         return np.asarray(totals / totals[..., -1:])
 
     def _rows(self, inputs: Columns) -> Array:
-        codes = tuple(_codes(inputs[parent], levels) for parent, levels in self.given.items())
+        codes = tuple(positions(levels, inputs[parent]) for parent, levels in self.given.items())
         for parent, code in zip(self.given, codes, strict=True):
             if (code < 0).any():
                 raise NoiseIdError(f"{parent} takes only the levels {listing(self.given[parent])}.")
@@ -76,7 +77,7 @@ class Chances(Mechanism):
 
     def abduct(self, value: Array, inputs: Columns) -> Pieces:
         bounds = np.broadcast_to(self._rows(inputs), (len(value), len(self.levels) + 1))
-        every, codes = np.arange(len(value)), _codes(value, self.levels)
+        every, codes = np.arange(len(value)), positions(self.levels, value)
         low, high = bounds[every, codes], bounds[every, codes + 1]
         rows = np.flatnonzero(low < high)  # The code of an unknown level, -1, gives 1 and 0.
         return Pieces(rows, low[rows], high[rows], lambda: np.zeros(len(rows)))
@@ -88,8 +89,3 @@ class Chances(Mechanism):
 
     def __str__(self) -> str:
         return f"a table of probabilities for {len(self.levels)} levels"
-
-
-def _codes(values: Array, levels: Levels) -> Array:
-    code = {level: at for at, level in enumerate(levels)}
-    return np.array([code.get(value, -1) for value in values.tolist()], int)

@@ -10,10 +10,10 @@ from typing import Any
 
 import lark
 
-from noiseid.files.drawing import MAX_EDGES, Drawing
+from noiseid.files.drawing import Drawing
 from noiseid.files.source import limit
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.model import Model
+from noiseid.model.model import MAX_EDGES, Model
 
 MAX_NESTING = 100
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.model import Model
 
-MAX_EDGES = 5_000_000
 _YES, _NO = ("", "true", "yes", "1"), ("false", "no", "0")
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseid.model.distinct import codes, firsts
+from noiseid.model.distinct import positions
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal
 from noiseid.model.mechanism import State
@@ -37,15 +37,6 @@ def centre_and_spread(values: Array) -> tuple[float, float]:
     """About the mean and the standard deviation, but not thrown by outliers."""
     low, centre, high = np.quantile(thinned(values), [0.05, 0.5, 0.95])
     return float(centre), float((high - low) / 3.3 or values.std() or 1)
-
-
-def positions(levels: Sequence[str | float], values: Array) -> Array:
-    """Where each value stands among the levels; -1 if it is none of them."""
-    index = {level: position for position, level in enumerate(levels)}
-    if len(values) < 200:
-        return np.array([index.get(value, -1) for value in values.tolist()], int)
-    group = codes(values)
-    return np.asarray(np.array([index.get(value, -1) for value in values[firsts(group)].tolist()], int)[group])
 
 
 def level_values(kind: Kind) -> Array:

@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
-from noiseid.fitting.encoding import MAIN, Block, Design, encode, level_values, positions
+from noiseid.fitting.encoding import MAIN, Block, Design, encode, level_values
 from noiseid.fitting.optimiser import deadline, shuffled
 from noiseid.fitting.proposals import MOST_WEIGHTS, blocks, promise
 from noiseid.fitting.selection import RECHECK
+from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Sampler, State, Training, Uniforms

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from noiseid.fitting.conditioner import NETWORK, Conditioner, Term
-from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design, positions
+from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design
+from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Training
 

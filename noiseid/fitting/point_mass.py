@@ -11,6 +11,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from noiseid.fitting.censored import fit_censored
 from noiseid.fitting.conditioner import LOCATION
 from noiseid.fitting.normal import log_mass, log_normal
+from noiseid.fitting.refits import part
 from noiseid.fitting.threshold import Threshold, fit_threshold
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal
@@ -113,8 +114,7 @@ def fit_point_mass(training: Training, fit: Callable[[Training], Mechanism], fle
     training = replace(training, time_budget=training.time_budget and training.time_budget / 3)
     kinds = {**training.kinds, name: Kind("ordered", tuple(np.unique(place).tolist()))}
     gate = fit_threshold(replace(training, values=place, kinds=kinds), flexible)
-    parents = {parent: column[free] for parent, column in training.parents.items()}
-    inside = fit(replace(training, values=values[free], parents=parents))
+    inside = fit(part(training, free))
     two_part = PointMass(gate, inside, np.array([kind.low, kind.high], float))
     censored = fit_censored(training, flexible)
     # The second part must earn its own set of weights, and no stray row may decide.

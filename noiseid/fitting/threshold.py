@@ -11,11 +11,12 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
-from noiseid.fitting.encoding import ONE, Design, encode, level_values, positions
+from noiseid.fitting.encoding import ONE, Design, encode, level_values
 from noiseid.fitting.normal import log_mass, log_normal
 from noiseid.fitting.optimiser import Derivatives, Problem, deadline, shuffled
 from noiseid.fitting.proposals import BENDS, Slot
 from noiseid.fitting.selection import SAMPLE, Search
+from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Pieces, State, Training
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from noiseid.model.kind import Array
@@ -40,3 +42,12 @@ def groups(*columns: Array) -> Array:
 def firsts(numbers: Array) -> Array:
     """Where each of the numbers that `codes` or `groups` gave first appears."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+
+
+def positions(levels: Sequence[str | float], values: Array) -> Array:
+    """Where each value stands among the levels; -1 if it is none of them."""
+    index = {level: position for position, level in enumerate(levels)}
+    if len(values) < 200:
+        return np.array([index.get(value, -1) for value in values.tolist()], int)
+    group = codes(values)
+    return np.asarray(np.array([index.get(value, -1) for value in values[firsts(group)].tolist()], int)[group])

@@ -15,6 +15,9 @@ from noiseid.model.kind import Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Fit, Mechanism
 
+MAX_EDGES = 5_000_000
+"""The most that a text may stand for, since a few groups of names can stand for very many."""
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -72,8 +75,7 @@ class Model:
     @cached_property
     def graph(self) -> nx.DiGraph:
         """A frozen graph. A noise in several equations shows as `confounded` pairs."""
-        shared = {(a, b) for names in self.shared.values() for a in names for b in names if a < b}
-        graph = nx.DiGraph(confounded=tuple(sorted(self.confounded | shared)))
+        graph = nx.DiGraph(confounded=tuple(sorted(self.confounded | self.sharing)))
         graph.add_nodes_from(self.parents)
         graph.add_edges_from((parent, name) for name, above in self.parents.items() for parent in above)
         for mark, names in ("latent", self.latent), ("exposure", self.exposures), ("outcome", self.outcomes):
@@ -113,6 +115,11 @@ class Model:
     def shared(self) -> Mapping[str, list[str]]:
         """The noises with several users."""
         return {noise: names for noise, names in self.users.items() if len(names) > 1}
+
+    @cached_property
+    def sharing(self) -> frozenset[tuple[str, str]]:
+        """The pairs of variables that share a noise, each in sorted order."""
+        return frozenset((a, b) for names in self.shared.values() for a in names for b in names if a < b)
 
     def kind(self, name: str) -> Kind:
         return self.kinds.get(name, _CONTINUOUS)

@@ -81,8 +81,7 @@ def project(model: Model) -> Projection:
         for a, b in combinations(carriers(name), 2):
             if a in absorbed or b in absorbed:
                 confounded[a, b] = f"by the latent {name}"
-    shared = [(x, y) for names in model.shared.values() for x, y in combinations(names, 2)]
-    for x, y in *sorted(model.confounded), *shared:
+    for x, y in *sorted(model.confounded), *sorted(model.sharing):
         for a, b in (sorted((a, b)) for a in carriers(x) for b in carriers(y) if a != b):
             if (x, y) in model.confounded or a in absorbed or b in absorbed:
                 confounded.setdefault((a, b), f"{x} <-> {y}")

@@ -14,7 +14,7 @@ import sympy
 from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.kind import Kind
 from noiseid.model.law import Law
-from noiseid.model.model import Model
+from noiseid.model.model import MAX_EDGES, Model
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
@@ -23,7 +23,6 @@ from noiseid.symbolic.printing import quote, unquote
 from noiseid.symbolic.syntax import Reader, number, tree
 
 MAX_CHARACTERS = 20_000_000
-MAX_EDGES = 5_000_000
 
 
 def parse(text: str) -> Model:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
 import noiseid_flows
+from noiseid.fitting.refits import part
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.mechanism import Mechanism, State, Training
 from noiseid_flows.arrays.layout import require_trainable
@@ -46,10 +45,7 @@ def _without_strays(training: Training) -> Training:
             low, high = np.quantile(entries, [0.03, 0.97], axis=0)
             reach = np.where(high > low, STRAY * (high - low), np.inf)
             stray |= ((entries < low - reach) | (entries > high + reach)).any(axis=1)
-    if not stray.any():
-        return training
-    parents = {name: values[~stray] for name, values in training.parents.items()}
-    return replace(training, values=training.values[~stray], parents=parents)
+    return part(training, ~stray) if stray.any() else training
 
 
 def load_array(state: State) -> Mechanism:

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from noiseid.fitting.encoding import Number, positions
+from noiseid.fitting.encoding import Number
+from noiseid.model.distinct import positions
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
