@@ -17,6 +17,7 @@ from noiseid.inference.batch import Batch, Outcome
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.noises import upper
 from noiseid.inference.particles import runs
+from noiseid.model.distinct import firsts, groups
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Pieces, Sampler
@@ -126,10 +127,11 @@ class Sampling(Enumeration):
         return True
 
     def _diffuse(self, at: str) -> bool:
-        """Whether a drawn value varies continuously, going by the first row's draws."""
-        if at not in self.random or self.table[at].dtype != float:
+        """Whether a drawn value varies continuously, in some row."""
+        if at not in self.random or self.table[at].dtype != float or self.table[at].ndim > 1:
             return False
-        return len(np.unique(self.table[at][: self.draws])) > max(self.draws / 10, 8)
+        distinct = np.bincount(self.table.row[firsts(groups(self.table.row, self.table[at]))])
+        return bool(distinct.max(initial=0) > max(self.draws / 10, 8))
 
     def draw_posterior(self, noise: str, sampler: Sampler) -> None:
         self.table.values[noise] = sampler(self.uniforms)

@@ -167,3 +167,9 @@ def test_large_whole_numbers_are_told_apart():
 def test_a_value_out_of_range_is_refused(equation):
     with pytest.raises(ni.NoiseIdError, match="Y would be"):
         ni.SCM.parse(f"X; Y := {equation}").distribution({"X": 1, "Y": 1}, do="X = 3")
+
+
+def test_that_refusal_does_not_depend_on_the_first_row():
+    scm = ni.SCM.parse("X; H := X*Gamma(2, 1); G := H + 1; C := Bernoulli(1/2); Y := X*G + C*Normal(0, 1)")
+    with pytest.raises(ni.NoiseIdError, match="may follow from G alone"):
+        scm.distribution(pd.DataFrame({"X": [0, 1], "Y": 2}), do="X = 2", targets="Y", hidden=["H", "G", "C"])
