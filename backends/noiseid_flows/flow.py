@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -102,6 +102,8 @@ class Chain:
 class Flow(Fitted):
     """The value rises with a standard normal noise, through the chain and then the link."""
 
+    TAG = "Flow"
+
     link: Link
     chain: Chain
 
@@ -128,9 +130,12 @@ class Flow(Fitted):
         return np.where(np.isnan(logs), -np.inf, logs + self.link.log_slope(value))
 
     def state(self) -> State:
-        low, high, curved, margins, *size = astuple(self.link)
-        link = np.array([low, high, curved, *margins, *size], float)
-        return {**super().state(), "link": link, "range": list(astuple(self.chain))}
+        link, chain = self.link, self.chain
+        return {
+            **super().state(),
+            "link": np.array([link.low, link.high, link.curved, *link.margins, link.centre, link.spread], float),
+            "range": [chain.least, chain.most, chain.tamed],
+        }
 
     @classmethod
     def load(cls, state: State) -> Flow:

@@ -6,7 +6,6 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,6 @@ def write(model: Model) -> bytes:
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             arrays[key := str(len(arrays))] = np.array(value, order="C")
             return {"$array": key}
-        if isinstance(value, Kind | Fit):
-            return {field.name: getattr(value, field.name) for field in fields(value)}
         if isinstance(value, Mapping | np.generic):
             return dict(value) if isinstance(value, Mapping) else value.item()
         raise NoiseIdError(f"Cannot save a {type(value).__name__}: a state holds only JSON values and numeric arrays.")
@@ -47,8 +44,8 @@ def write(model: Model) -> bytes:
         "params": sorted(model.params),
         "exposures": model.exposures,
         "outcomes": model.outcomes,
-        "kinds": model.kinds,
-        "fits": model.fits,
+        "kinds": {name: _kind_state(kind) for name, kind in model.kinds.items()},
+        "fits": {name: _fit_state(fit) for name, fit in model.fits.items()},
         "mechanisms": {name: _describe(model, name) for name in model.mechanisms},
     }
     body = json.dumps(content, default=plain).encode() + b"\n" + safetensors.numpy.save(arrays)
@@ -70,13 +67,13 @@ def read(data: bytes) -> Model:
     arrays = safetensors.numpy.load(packed)
     content = json.loads(text, object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found)
     params = frozenset(content["params"])
-    fits = {name: Fit(**_tuples(fit | {"ranges": _tuples(fit["ranges"])})) for name, fit in content["fits"].items()}
+    fits = {name: _fit(fit) for name, fit in content["fits"].items()}
     return Model(
         _tuples(content["parents"]),
         {name: _rebuild(saved, params, fits.get(name)) for name, saved in content["mechanisms"].items()},
         latent=frozenset(content["latent"]),
         confounded=frozenset(map(tuple, content["confounded"])),
-        kinds={name: Kind(**_tuples(kind)) for name, kind in content["kinds"].items()},
+        kinds={name: _kind(kind) for name, kind in content["kinds"].items()},
         params=params,
         fits=fits,
         exposures=tuple(content["exposures"]),
@@ -86,6 +83,31 @@ def read(data: bytes) -> Model:
 
 def _tuples(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in mapping.items()}
+
+
+def _kind_state(kind: Kind) -> State:
+    return {
+        "type": kind.type,
+        "levels": kind.levels,
+        "low": kind.low,
+        "high": kind.high,
+        "shape": kind.shape,
+        "inferred": kind.inferred,
+    }
+
+
+def _kind(state: State) -> Kind:
+    shape = tuple(state["shape"])
+    return Kind(state["type"], state["levels"], state["low"], state["high"], shape, state.get("inferred", False))
+
+
+def _fit_state(fit: Fit) -> State:
+    return {"backend": fit.backend, "rows": fit.rows, "ranges": fit.ranges, "support": fit.support, "span": fit.span}
+
+
+def _fit(state: State) -> Fit:
+    span = tuple(state.get("span", ()))
+    return Fit(state["backend"], state["rows"], _tuples(state["ranges"]), state["support"], span)
 
 
 def _backend(fit: Fit) -> Backend:

@@ -23,6 +23,8 @@ from noiseid.model.mechanism import Pieces, State, Training
 class Censored(Fitted):
     """A location plus a scaled normal noise, in units of `spread` about `centre`, clipped to the bounds."""
 
+    TAG = "Censored"
+
     bounds: Array
     centre: float
     spread: float

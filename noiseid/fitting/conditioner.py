@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class Conditioner:
 
     def state(self) -> State:
         return {
-            "parents": [asdict(parent) for parent in self.parents],
+            "parents": [parent.state() for parent in self.parents],
             "terms": [[slot, list(block), weights] for (slot, block), weights in self.weights.items()],
             "limits": dict(self.limits),
         }
@@ -98,6 +99,9 @@ class Conditioner:
 class Fitted(Mechanism):
     """A mechanism with one noise, whose parents act through a conditioner."""
 
+    TAG: ClassVar[str] = ""
+    """Names the mechanism in a saved file, for a backend that has several. Once released, it never changes."""
+
     noise: str
     conditioner: Conditioner
 
@@ -111,7 +115,7 @@ class Fitted(Mechanism):
 
     def state(self) -> State:
         return {
-            "mechanism": type(self).__name__,
+            "mechanism": self.TAG,
             "noise": self.noise,
             "conditioner": self.conditioner.state(),
         }

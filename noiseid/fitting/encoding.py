@@ -83,6 +83,15 @@ class Number:
     def ripple(self, read: Array) -> Array:
         return _hinges(read, np.array(self.knots), 0.7)
 
+    def state(self) -> State:
+        return {
+            "name": self.name,
+            "centre": self.centre,
+            "spread": self.spread,
+            "knots": self.knots,
+            "least": self.least,
+        }
+
     def __str__(self) -> str:
         return self.name if self.least is None else f"log({self.name})"
 
@@ -134,6 +143,9 @@ class Levels:
     def line(self, read: Array) -> Array:
         return self.table.take(read, axis=1)
 
+    def state(self) -> State:
+        return {"name": self.name, "levels": self.levels, "shares": self.shares}
+
     def __str__(self) -> str:
         return self.name
 
@@ -142,7 +154,12 @@ Parent = Number | Levels
 
 
 def load_parents(states: Sequence[State]) -> tuple[Parent, ...]:
-    return tuple(Levels(**each) if "levels" in each else Number(**each) for each in states)
+    def load(state: State) -> Parent:
+        if "levels" in state:
+            return Levels(state["name"], state["levels"], state["shares"])
+        return Number(state["name"], state["centre"], state["spread"], state["knots"], state["least"])
+
+    return tuple(map(load, states))
 
 
 def encode(parents: Columns, kinds: Mapping[str, Kind]) -> tuple[Parent, ...]:

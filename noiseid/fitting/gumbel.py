@@ -27,6 +27,8 @@ PENALTY = 0.05
 class GumbelMax(Fitted):
     """Multinomial logistic regression as a mechanism, with one noise for each level."""
 
+    TAG = "GumbelMax"
+
     levels: tuple[str | float, ...]
 
     @cached_property

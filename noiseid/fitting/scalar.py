@@ -44,8 +44,8 @@ class ScalarBackend(Backend):
         if "gate" in state:
             return PointMass(Threshold.load(state["gate"]), self.load(state["inside"]), state["bounds"])
         shared: dict[str, Callable[[State], Mechanism]] = {
-            "Threshold": Threshold.load,
-            "GumbelMax": GumbelMax.load,
-            "Censored": Censored.load,
+            Threshold.TAG: Threshold.load,
+            GumbelMax.TAG: GumbelMax.load,
+            Censored.TAG: Censored.load,
         }
         return shared.get(state.get("mechanism", ""), self.load_continuous)(state)

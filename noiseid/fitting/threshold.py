@@ -30,6 +30,8 @@ PENALTY = 0.1
 class Threshold(Fitted):
     """The level at position `knots[i]` begins where score + noise reaches `heights[i]`."""
 
+    TAG = "Threshold"
+
     kind: Kind
     knots: Array
     heights: Array

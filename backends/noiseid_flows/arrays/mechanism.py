@@ -113,7 +113,7 @@ class Shaped(Mechanism):
         return np.where(inside, self.network.over(len(value), run) - np.log(spread[spread > 0]).sum(), -np.inf)
 
     def state(self) -> State:
-        plain = {key: getattr(self, key) for key in ("name", "noise", "kind", "line", "steps")}
+        plain = {"name": self.name, "noise": self.noise, "kind": self.kind, "line": self.line, "steps": self.steps}
         parts = {"inputs": self.inputs.state(), "scaling": self.scaling.state(), "bounds": np.array(self.bounds)}
         return {"shaped": "array", **plain, **parts, "weights": self.network.weights()}
 

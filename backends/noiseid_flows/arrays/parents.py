@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class Parents:
 
     def state(self) -> State:
         shaped = [[name, scaling.state()] for name, scaling in self.shaped.items()]
-        return {"scalars": [asdict(parent) for parent in self.scalars], "arrays": shaped}
+        return {"scalars": [parent.state() for parent in self.scalars], "arrays": shaped}
 
     @classmethod
     def load(cls, state: State) -> Parents:

@@ -56,6 +56,7 @@ class Network(nn.Module, ABC):
             return np.concatenate([run(slice(at, min(at + step, rows))) for at in range(0, rows, step)])
 
     def weights(self) -> dict[str, Array]:
+        """By torch's names for them, which makes the attribute names of every module keys of the saved format."""
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def place(self, weights: Mapping[str, Array] | None = None) -> None:
