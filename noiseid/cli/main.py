@@ -51,6 +51,9 @@ def plan(
     draw: Annotated[Path | None, typer.Option(help="Draw the plan on the graph, as .svg, .png or .pdf.")] = None,
 ) -> None:
     """Show which noises, mechanisms and columns a question needs, and why."""
+    from noiseid.files.atomic import refuse_overwrite
+
+    refuse_overwrite([draw], [model])
     scm = ni.read(model)
     if not do and not scm.model.exposures:
         raise ni.NoiseIdError('Name an intervention, as in --do "X = 1".')
@@ -94,13 +97,13 @@ def answer(
 
     if not do:
         raise ni.NoiseIdError('Name an intervention with its value, as in --do "X = 1".')
-    refuse_overwrite(output, model, data)
     scm = ni.read(model)
     job = Job(scm, data, header(names), do, target, hidden, backend, seed, draws)
     if report or train:
         from noiseid.cli.reporting import prepare
 
         prepare(report, train)
+    refuse_overwrite([output, report], [model, data, train])
     if given or data is None:
         job.answer_unit(unit(scm, given) or {}, output, as_json)
     else:
@@ -128,7 +131,7 @@ def fit(
     """Fit the mechanisms that a question needs, or with no question all of them, and save the model."""
     from noiseid.files.atomic import refuse_overwrite
 
-    refuse_overwrite(output, model, data)
+    refuse_overwrite([output], [model, data])
     if output.suffix.lower() not in (".nid", ".scm"):
         raise ni.NoiseIdError(f"End the output's name in .nid, since {output} would not keep the mechanisms.")
     fitted = ni.fit(

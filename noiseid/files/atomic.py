@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,11 +46,24 @@ def atomic(path: PathLike) -> Iterator[BinaryIO]:
         raise NoiseIdError(f"Cannot write {path}: {error.strerror or error}. Nothing was replaced.") from None
 
 
-def refuse_overwrite(output: PathLike | None, *inputs: PathLike | None) -> None:
-    """Refuse an output that is one of the inputs, under whatever name or link."""
-    for source in filter(None, inputs if output else ()):
-        same = False
-        with suppress(OSError, ValueError):
-            same = Path(source).expanduser().samefile(Path(output or "").expanduser())
-        if same and Path(source).expanduser().is_file():
+def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that is one of the inputs, under whatever name or link, or another of the outputs."""
+    sources = [_identity(0 if source == "-" else source) for source in inputs if source]
+    written = set()
+    for output in filter(None, outputs):
+        identity = _identity(output)
+        if identity and identity in sources:
             raise NoiseIdError(f"The output {output} is also an input. Choose another name for it.")
+        place = os.path.realpath(os.path.expanduser(output))
+        if place in written:
+            raise NoiseIdError(f"Two outputs would be written to {output}. Choose another name for one.")
+        written.add(place)
+
+
+def _identity(file: PathLike | int) -> tuple[int, int] | None:
+    """What all names of a regular file share. None for anything else, such as a pipe or a graph's text."""
+    try:
+        status = os.stat(file if isinstance(file, int) else os.path.expanduser(file))
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -109,7 +109,7 @@ class Table:
 
         `path` and `form` are as in `write_table`. A format that has types gets the variables as parsed.
         """
-        refuse_overwrite(path, self._path)
+        refuse_overwrite([path], [self._path])
 
         def frames() -> Iterator[pd.DataFrame]:
             for cells, values, share in self.chunks(wanted):

@@ -105,3 +105,30 @@ def test_rows_that_are_blank_in_the_planned_columns_keep_their_place(run, tmp_pa
     getattr(rows, f"to_{name[3:]}")(tmp_path / name, index=False)
     table = pd.read_csv(io.StringIO(run("answer", LINEAR, name, "--do", "W = 0")[1]))
     assert table.id.equals(rows.id) and table.Y_cf.equals(rows.X.fillna(0) * 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "train.csv", "--train", "train.csv", "--report", "out.html"], "also an input"),
+        (["--report", "in.html"], "also an input"),
+        (["--report", "link.html", "--train", "train.csv"], "also an input"),
+        (["-o", "out.html", "--report", "./out.html"], "Two outputs"),
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(run, tmp_path, options, message):
+    text = "X,W,Y\n1,3,12\n"
+    for name in "in.html", "train.csv":
+        (tmp_path / name).write_text(text)
+    (tmp_path / "link.html").symlink_to("train.csv")
+    status, _, err = run("answer", LINEAR, "in.html", "--do", "W = 0", *options)
+    assert status == 2 and message in err
+    assert {path.read_text() for path in tmp_path.iterdir()} == {text}
+
+
+def test_the_file_behind_standard_input_is_an_input(tmp_path):
+    path = tmp_path / "in.csv"
+    path.write_text("X,W,Y\n1,3,12\n")
+    words = [sys.executable, "-Im", "noiseid", "answer", LINEAR, "-", "--do", "W = 0", "-o", path]
+    with path.open() as rows:
+        assert "also an input" in subprocess.run(words, stdin=rows, capture_output=True, text=True).stderr

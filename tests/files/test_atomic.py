@@ -44,6 +44,6 @@ def test_a_place_that_cannot_be_written_is_refused(tmp_path):
 def test_an_input_is_recognised_under_another_name(tmp_path):
     (tmp_path / "in").touch()
     os.link(tmp_path / "in", tmp_path / "alias")
-    refuse_overwrite(tmp_path / "new", tmp_path / "in", None, "dag { a -> b }")
+    refuse_overwrite([tmp_path / "new"], [tmp_path / "in", None, "dag { a -> b }"])
     with pytest.raises(NoiseIdError, match="also an input"):
-        refuse_overwrite(tmp_path / "alias", "-", tmp_path / "in")
+        refuse_overwrite([tmp_path / "alias"], ["-", tmp_path / "in"])
