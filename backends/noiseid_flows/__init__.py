@@ -22,7 +22,7 @@ class Flows(Backend):
 
     @property
     def _scalars(self) -> ScalarBackend:
-        return ScalarBackend(self.name, partial(fit_flow, family=self.family), Flow.load)
+        return ScalarBackend(self.name, partial(fit_flow, family=self.family), Flow.load, fixed_shape=bool(self.family))
 
     def fit(self, training: Training) -> Mechanism:
         if any(kind.shape for kind in training.kinds.values()):

@@ -81,6 +81,8 @@ class Chain:
         By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
         """
         context = {slot: each.requires_grad_() for slot, each in self.context(outputs).items()}
+        if not all(self.layers[slot].admits(each) for slot, each in context.items()):
+            return math.inf, dict  # or else the optimiser would gain from errors of rounding
         ends = self.forward(values, context)
         noise, totals = ends[0].detach().numpy(), [end.sum() for end in ends]
         loss, say = forgive(ends[1].detach().numpy() + log_normal(noise), values)

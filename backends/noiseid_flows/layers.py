@@ -22,14 +22,22 @@ BOUND = 4.0
 
 
 def asinh(x: Tensor) -> Result:
-    """With the reciprocal of its slope. Several times faster than torch's own."""
-    root = torch.sqrt(x * x + 1)
+    """With the reciprocal of its slope. It is faster than torch's own, and keeps its digits near zero."""
+    square = x * x
+    root = torch.sqrt(square + 1)
     sign = torch.ones_like(x).copysign(x.detach())
-    return torch.log(x * sign + root) * sign, root
+    return torch.log1p(x * sign + square / (root + 1)) * sign, root
 
 
 class Layer(Transform, ABC):  # type: ignore[misc]
     """A transform that can also `undo` itself without working out the slope."""
+
+    ranges: tuple[tuple[float, float], ...] = ()
+    """For each parameter, the range in which the arithmetic is precise; none if any value will do."""
+
+    def admits(self, context: Tensor) -> bool:
+        rows = zip(context, self.ranges, strict=False)
+        return all(low <= row.min() and row.max() <= high for row, (low, high) in rows)
 
     @abstractmethod
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor: ...
@@ -48,6 +56,8 @@ class Shift(Layer):
 
 
 class Scale(Layer):
+    ranges = ((-40, 40),)
+
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
         log_slope = -context[0]
         return inputs * torch.exp(log_slope), log_slope
@@ -63,14 +73,17 @@ class SinhArcsinh(Layer):
     It passes through zero with unit slope, which leaves the median and the scale to other layers.
     """
 
+    ranges = ((-6, 6), (-25, 3), (-14, 8))
+
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
         skew, (power, width) = context[0], torch.exp(context[1:])
         lean = torch.exp(skew)
         stretch = (lean + 1 / lean) / 2
-        angle, root = asinh(inputs * stretch / width + lean - stretch)
-        grown = torch.exp(power * (angle - skew))
-        mean = (grown + 1 / grown) / 2
-        return (grown - mean) * width / power, torch.log(mean * stretch / root)
+        angle, root = asinh(inputs * stretch / width + (lean - stretch))
+        turn = power * (angle - skew)
+        # The hyperbolic sine and cosine. With exp in the place of expm1, a tiny power would cancel to 0.
+        up, down = torch.expm1(turn), torch.expm1(-turn)
+        return (up - down) / 2 * width / power, torch.log((1 + (up + down) / 2) * stretch / root)
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
         skew, (power, width) = context[0], torch.exp(context[1:])
@@ -81,8 +94,7 @@ class SinhArcsinh(Layer):
 class Tamed(SinhArcsinh):
     """The same, but all rows share one tail beyond BOUND.
 
-    No data say how tails so far out depend on the parents, and a noise carried from a light tail to a heavy
-    one would give a wild value.
+    Only models saved in version 1 of the format have it.
     """
 
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
@@ -103,6 +115,8 @@ class Logit(Layer):
     turns into a shifted logarithm, and as both do, into the identity.
     """
 
+    ranges = ((-18, 25), (-18, 25))
+
     def __init__(self, least: float, most: float) -> None:
         super().__init__()
         self.least, self.most = least, most
@@ -113,14 +127,14 @@ class Logit(Layer):
 
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
         (down, up), inside = self._reaches(context), inputs.clamp(self.least, self.most)
-        below, above = torch.log(1 + inside / down), torch.log(1 - inside / up)
+        below, above = torch.log1p(inside / down), torch.log1p(-inside / up)
         log_slope = -below - above
         return (below - above) * down * up / (down + up) + (inputs - inside) * torch.exp(log_slope), log_slope
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
         down, up = self._reaches(context)
-        inside = (down + up) * torch.sigmoid(inputs * (down + up) / (down * up) + torch.log(down / up)) - down
-        inside = inside.clamp(self.least, self.most)
+        odds = (inputs * (down + up) / (down * up)).clamp(-300, 300)
+        inside = (torch.expm1(odds) / (1 / down + torch.exp(odds) / up)).clamp(self.least, self.most)
         reached, log_slope = self.forward(inside, context)
         return inside + (inputs - reached) * torch.exp(-log_slope)
 

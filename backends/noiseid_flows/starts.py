@@ -24,20 +24,6 @@ GUESSES = [
 """The parameters of the first layers that a rough fit tries."""
 
 
-def spread_ties(values: Array, link: Link, rng: np.random.Generator) -> Array:
-    """Spread equal values evenly around their place, as widely as their number needs, so no density spikes."""
-    distinct, counts = np.unique(values, return_counts=True)
-    dust = 1e-7 * link.spread * rng.normal(size=len(values))  # an exact relation has no best scale either
-    room = np.minimum(values - link.low, link.high - values)
-    if len(distinct) < len(values):
-        widths = np.maximum(np.diff(distinct).min(), 2.5 * link.spread * (counts - 1) / len(values))
-        places = (np.arange(len(values)) + 0.5 - np.repeat(counts.cumsum(), counts)) / np.repeat(counts, counts)
-        mixed = rng.permutation(len(values))
-        mixed = mixed[np.argsort(values[mixed])]
-        dust[mixed] += (places + 0.5) * np.minimum(np.repeat(widths, counts), room[mixed])
-    return np.asarray(values + np.clip(dust, -room / 2, room / 2))
-
-
 @dataclass(frozen=True)
 class Start:
     """A scale on which to look for structure: a link, and maybe a guess at a first layer."""

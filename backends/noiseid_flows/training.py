@@ -15,11 +15,12 @@ from noiseid.fitting.optimiser import Estimate, Problem, deadline, shuffled
 from noiseid.fitting.proposals import BENDS, Slot
 from noiseid.fitting.regression import regress
 from noiseid.fitting.selection import SAMPLE, Search
+from noiseid.fitting.ties import spread_ties
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Training
 from noiseid_flows.flow import Chain, Flow
 from noiseid_flows.layers import LinearSpline, QuadraticSpline
-from noiseid_flows.starts import Start, misfit, spread_ties, starts, with_spline
+from noiseid_flows.starts import Start, misfit, starts, with_spline
 
 AFFINE = {"location": Slot(1, BENDS, 1e-6), "scale": Slot(1, ("line", "curve", "product", "network"), 1e-2)}
 SHAPING = {
@@ -63,8 +64,7 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     # Fitted rows lie closer to the location than new ones will: Bessel's correction.
     widened = conditioner.weights["scale", ONE] + np.log(len(raw) / max(len(raw) - design.width, 1)) / 2
     conditioner = replace(conditioner, weights={**conditioner.weights, ("scale", ONE): widened})
-    chain = replace(start.chain, tamed=conditioner.varies("tails"))
-    return _bounded(Flow(training.noise, conditioner, start.link, chain), kind, sample, raw)
+    return _bounded(Flow(training.noise, conditioner, start.link, start.chain), kind, sample, raw)
 
 
 def _attempt(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from noiseid.inference.quantities import quantity
 from noiseid.inference.solving import solve
 from noiseid.model.errors import NoiseIdError, listing, whole
 from noiseid.model.kind import Array
+from noiseid.model.mechanism import untied
 from noiseid.model.model import Model, reach
 from noiseid.model.projection import Projection, project
 from noiseid.model.query import Query
@@ -57,6 +59,15 @@ class Questions:
     def projection(self) -> Projection:
         return project(self.model)
 
+    @cached_property
+    def _untied(self) -> Projection:
+        """With each tied unit in the middle of its tie."""
+        model = self.model
+        changed = {
+            name: new for name in model.fits if (new := untied(model.mechanisms[name])) is not model.mechanisms[name]
+        }
+        return project(replace(model, mechanisms={**model.mechanisms, **changed})) if changed else self.projection
+
     def counterfactual(self, evidence: Any, *, do: Interventions, targets: Names = None, hidden: Names = None) -> Any:
         """What the targets would have been, in the form in which the evidence came.
 
@@ -74,7 +85,7 @@ class Questions:
         asked, known = self._recall(data, do, targets)
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
-            outcome, groups = solve(self.projection, asked, seen, 0, 0, lambda share: show("Answering", share), known)
+            outcome, groups = solve(self._untied, asked, seen, 0, 0, lambda share: show("Answering", share), known)
         require_certain(outcome, groups, seen.where)
         first = slice(None) if len(outcome.row) == data.rows else outcome.starts
         return data.answer({name: values[first] for name, values in outcome.values.items()})

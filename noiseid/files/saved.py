@@ -22,7 +22,7 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.syntax import Reader, tree
 
-VERSION = 1
+VERSION = 2
 
 
 def write(model: Model) -> bytes:

@@ -77,7 +77,7 @@ def fit_censored(training: Training, flexible: bool) -> Censored:
     kind, stop, (columns, values) = training.kinds[training.name], deadline(training), shuffled(training)
     bounds = np.array([kind.low, kind.high], float)
     centre, spread = centre_and_spread(values[_sides(values, bounds) == 0])
-    spread += abs(bounds[np.isin(bounds, values)] - centre).max() / 2  # no row on a bound starts as a stray
+    spread += abs(bounds[np.isin(bounds, values)] - centre).max(initial=0) / 2  # no row on a bound starts as a stray
     design = Design.of(encode(columns, training.kinds), columns, len(values))
     slots = {"location": Slot(1, BENDS * flexible, 1e-3), "scale": Slot(1, ("line",) * flexible, 1e-2)}
     problem = Problem(partial(_likelihood, (bounds - centre) / spread), design, (values - centre) / spread, stop)

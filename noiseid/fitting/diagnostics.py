@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from noiseid.fitting import linear
 from noiseid.fitting.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
-from noiseid.fitting.refits import held_out, part
+from noiseid.fitting.refits import held_out
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training
 from noiseid.symbolic import measure
@@ -131,8 +131,8 @@ def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) 
 def _round_trips(mechanism: Mechanism, data: Training, rng: Any, inflation: float) -> dict[str, Any]:
     """Give each row the parents of another, and then its own again. The engine's copying plays no part."""
     most = TRIP_ROWS["shaped" if any(kind.shape for kind in data.kinds.values()) else "scalar"]
-    data = part(data, rng.permutation(len(data.values))[:most])
-    values, other = data.values, part(data, np.roll(np.arange(len(data.values)), 1))
+    data = data.part(rng.permutation(len(data.values))[:most])
+    values, other = data.values, data.part(np.roll(np.arange(len(data.values)), 1))
     noise, unique = _abduct(mechanism, values, data.parents, rng)
     if noise is None:
         return {}

@@ -83,4 +83,4 @@ def load_equation(state: State) -> Mechanism:
     return parse("\n".join(lines + [f"{quote(p)} -> {name}" for p in state["parents"]])).mechanisms[name]
 
 
-backend = ScalarBackend("linear", fit_equation, load_equation, flexible=False)
+backend = ScalarBackend("linear", fit_equation, load_equation, flexible=False, fixed_shape=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtri_exp
 
 from noiseid.model.kind import Array
 
@@ -22,6 +22,14 @@ def log_mass(low: Array, high: Array) -> Array:
     upper = low > 0
     far, near = log_ndtr(np.where(upper, -high, low)), log_ndtr(np.where(upper, -low, high))
     return np.asarray(near + np.log(np.maximum(-np.expm1(far - near), 1e-300)))
+
+
+def between(low: Array, high: Array, share: Array | float) -> Array:
+    """The quantile of a standard normal that is held between two ends, precise in both tails."""
+    upper = low > -high
+    ends = log_ndtr(np.where(upper, -low, low)), log_ndtr(np.where(upper, -high, high))
+    found = ndtri_exp(np.logaddexp(ends[0] + np.log1p(-share), ends[1] + np.log(share)))
+    return np.asarray(np.clip(np.where(upper, -found, found), low, high))
 
 
 def forgive(logs: Array, values: Array) -> tuple[float, Array]:

@@ -171,7 +171,7 @@ def measure(
         outputs = conditioner(design)
         part, derive = problem.likelihood(outputs, problem.values[rows])
         loss += part
-        if rows.stop == problem.design.rows and not loss < ceiling:
+        if not math.isfinite(loss) or (rows.stop == problem.design.rows and loss >= ceiling):
             return None
         slope, matrix = jacobian(conditioner.weights, differentiate(conditioner, outputs, derive), design)
         gradient += slope

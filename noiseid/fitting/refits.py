@@ -21,11 +21,7 @@ def family(model: Model, name: str, parents: tuple[str, ...], columns: Columns, 
     kinds = {each: infer(each, columns[each], model.kinds.get(each)) for each in members}
     complete = ~np.any([blank(columns[each]) for each in members], axis=0)
     whole = Training(name, model.own_noise(name), columns[name], {p: columns[p] for p in members[1:]}, kinds, seed)
-    return part(whole, complete), complete
-
-
-def part(training: Training, rows: Array | slice) -> Training:
-    return replace(training, values=training.values[rows], parents={p: x[rows] for p, x in training.parents.items()})
+    return whole.part(complete), complete
 
 
 def held_out(backend: Backend, training: Training) -> Array:
@@ -33,8 +29,8 @@ def held_out(backend: Backend, training: Training) -> Array:
     folds = np.random.default_rng(training.seed).permutation(len(training.values)) % FOLDS
     logs = np.empty(len(folds))
     for fold in range(FOLDS):
-        unseen = part(training, folds == fold)
-        logs[folds == fold] = backend.fit(part(training, folds != fold)).log_prob(unseen.values, unseen.parents)
+        unseen = training.part(folds == fold)
+        logs[folds == fold] = backend.fit(training.part(folds != fold)).log_prob(unseen.values, unseen.parents)
     return logs
 
 
@@ -51,6 +47,6 @@ def halves(
     while True:
         chosen, own = rng.permutation(len(next(iter(columns.values())))) % 2 == 0, int(rng.integers(2**32))
         yield {
-            name: backends[name].fit(replace(part(training, chosen[complete]), seed=own))
+            name: backends[name].fit(replace(training.part(chosen[complete]), seed=own))
             for name, (training, complete) in families.items()
         }

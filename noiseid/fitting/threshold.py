@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from noiseid.fitting.conditioner import LOCATION, Conditioner, Fitted
 from noiseid.fitting.encoding import ONE, Design, encode, level_values
@@ -51,20 +51,20 @@ class Threshold(Fitted):
     def _position(self, height: Array) -> Array:
         return np.floor(np.interp(height, self.heights, self.knots**0.5, left=0) ** 2 + 1e-9)
 
-    def _score(self, inputs: Columns, rows: int) -> Array:
+    def score(self, inputs: Columns, rows: int) -> Array:
         return np.asarray(self.conditioner.at(inputs, rows)[0])
 
     def _interval(self, value: Array, inputs: Columns) -> tuple[Array, Array, Array]:
-        position, score = _positions(self.kind, value), self._score(inputs, len(value))
+        position, score = _positions(self.kind, value), self.score(inputs, len(value))
         rows = np.flatnonzero((position >= 0) & (position <= self.knots[-1]))
         return rows, self._start(position[rows]) - score[rows], self._start(position[rows] + 1) - score[rows]
 
     def predict(self, inputs: Columns) -> Array:
-        position = self._position(self._score(inputs, len(inputs[self.noise])) + inputs[self.noise])
+        position = self._position(self.score(inputs, len(inputs[self.noise])) + inputs[self.noise])
         return self._levels[position.astype(int)] if self.kind.levels else position + _first(self.kind)
 
     def cuts(self, inputs: Columns) -> Array | None:
-        score = self._score(inputs, max(map(len, inputs.values()), default=1))
+        score = self.score(inputs, max(map(len, inputs.values()), default=1))
         # A count has no last level, but no noise that floating point can draw exceeds 9.
         last = self.knots[-1] if self.kind.levels else self._position(score.max(initial=0) + 9)
         return self._start(np.arange(1, int(last) + 1)) - score[:, None] if last <= 1_000 else None
@@ -108,46 +108,58 @@ def fit_threshold(training: Training, flexible: bool) -> Threshold:
     columns, values = shuffled(training)
     position = _positions(kind, values).astype(float)
     last = len(kind.levels) - 1 if kind.levels else min(np.floor(kind.high) - _first(kind), 1e15)
-    inner = np.unique([position, position + 1])
-    if len(inner) > MOST_CUTS + 1:
-        inner = np.quantile(position, ndtr(np.linspace(-2.6, 2.6, MOST_CUTS - 2)), method="lower")
-    knots = np.unique(np.clip([1, *inner, last if kind.levels else position.max() + 1], 1, last))
+    # Each value that the data have begins and ends at a knot.
+    knots = np.unique(np.clip(np.r_[1, position, position + 1, last if kind.levels else 1], 1, last))
     # Half a row for each stretch of levels keeps the unseen ones possible.
-    below = np.searchsorted(np.sort(position), knots) + np.arange(1, len(knots) + 1) / 2
-    heights = ndtri(below / (len(values) + (len(knots) + 1) / 2))
+    spare = min(0.5, MOST_CUTS / len(knots) / 2)
+    below = np.searchsorted(np.sort(position), knots) + spare * np.arange(1, len(knots) + 1)
+    marginal = ndtri(below / (len(values) + spare * (len(knots) + 1)))
+    free = _free_cuts(marginal)
+
     design = Design.of(encode(columns, training.kinds), columns, len(values))
-    weights = {LOCATION: np.r_[-heights[0], np.zeros(design.width - 1)][None]}
+    weights = {LOCATION: np.r_[-marginal[free[0]], np.zeros(design.width - 1)][None]}
     slots = {"location": Slot(1, BENDS * flexible, PENALTY)}
-    if len(knots) > 1:
-        weights["cuts", ONE], slots["cuts"] = np.zeros((len(knots) - 1, 1)), Slot(len(knots) - 1, penalty=0.5)
-    problem = Problem(partial(_likelihood, knots, np.diff(heights), last), design, position, stop)
+    gaps = np.diff(marginal[free])
+    if len(gaps):
+        weights["cuts", ONE], slots["cuts"] = np.zeros((len(gaps), 1)), Slot(len(gaps), penalty=0.5)
+    stretch = np.searchsorted(knots[free], position, "right")
+    problem = Problem(partial(_likelihood, gaps), design, stretch, stop)
     search = Search(problem.head(SAMPLE), slots)
     located = search.locate(Conditioner(tuple(design.parents), weights))
     conditioner = search.finish(search.challenge(located, located, training.seed), problem)
-    stretch = np.exp(conditioner.weights.get(("cuts", ONE), np.zeros((0, 1))))[:, 0]
-    heights = np.cumsum(np.r_[0, np.diff(heights) * stretch])
+
+    fitted = np.cumsum(np.r_[0, gaps * np.exp(conditioner.weights.get(("cuts", ONE), np.zeros((0, 1))))[:, 0]])
+    # The other thresholds keep the proportions that they have with no parents.
+    widening = fitted[-1] / gaps.sum() if len(gaps) else 1.0
+    beyond = marginal - np.clip(marginal, *marginal[free[[0, -1]]])
+    heights = np.interp(marginal, marginal[free], fitted) + widening * beyond
     if last > knots[-1]:  # beyond the data, a count's thresholds keep their last spacing on a root scale
         slope = (heights[-1] - heights[-2]) / (knots[-1] ** 0.5 - knots[-2] ** 0.5)
-        knots, heights = (
-            np.r_[knots, last],
-            np.r_[heights, heights[-1] + slope * (last**0.5 - knots[-1] ** 0.5)],
-        )
+        heights = np.r_[heights, heights[-1] + slope * (last**0.5 - knots[-1] ** 0.5)]
+        knots = np.r_[knots, last]
     score = {term: each for term, each in conditioner.weights.items() if term[0] != "cuts"}
     return Threshold(training.noise, replace(conditioner, weights=score), kind, knots, heights)
 
 
-def _likelihood(
-    knots: Array, gaps: Array, last: float, outputs: Mapping[str, Array], position: Array
-) -> tuple[float, Callable[[], Derivatives]]:
+def _free_cuts(heights: Array) -> Array:
+    """The thresholds to fit: all, or the nearest to an even spacing, which include both ends of a wide level."""
+    if len(heights) <= MOST_CUTS:
+        return np.arange(len(heights))
+    wanted = np.linspace(max(heights[0], -3), min(heights[-1], 3), MOST_CUTS)
+    return np.unique(abs(heights - wanted[:, None]).argmin(axis=1))
+
+
+def _likelihood(gaps: Array, outputs: Mapping[str, Array], stretch: Array) -> tuple[float, Callable[[], Derivatives]]:
+    """`stretch` counts the thresholds below each row. The first lies at 0, and "cuts" scales the gaps above it."""
     gaps = gaps * np.exp(outputs["cuts"][:, 0]) if len(gaps) else gaps
-    # How much of each gap between knots lies below a row's two thresholds.
-    passed = np.interp(np.sqrt([position, position + 1]), knots**0.5, np.arange(len(knots)))
-    shares = np.clip(passed - np.arange(len(gaps))[:, None, None], 0, 1) * gaps[:, None, None]
+    ends = np.array([stretch - 1, stretch])
+    inside = (ends >= 0) & (ends <= len(gaps))
+    # Each gap's part in a row's two thresholds.
+    shares = (ends > np.arange(len(gaps))[:, None, None]) * gaps[:, None, None]
     low, high = shares.sum(axis=0) - outputs["location"]
-    logs = log_mass(np.where(position > 0, low, -np.inf), np.where(position < last, high, np.inf))
+    logs = log_mass(np.where(inside[0], low, -np.inf), np.where(inside[1], high, np.inf))
 
     def derive() -> Derivatives:
-        inside = np.array([position > 0, position < last])
         a, b = np.exp(np.where(inside, log_normal(np.array([low, high])) - logs, -np.inf))
         # The Cholesky factor of the loss's exact curvature in (low, high).
         first = np.sqrt(np.maximum(a * (a - low), 1e-300))

@@ -15,8 +15,8 @@ import numpy as np
 from noiseid.inference.batch import Outcome
 from noiseid.inference.noises import Noises, upper
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, anywhere, blank
-from noiseid.model.mechanism import Mechanism, Pieces
+from noiseid.model.kind import Array, anywhere, blank, take
+from noiseid.model.mechanism import Mechanism, Pieces, Rule, flats
 from noiseid.planning.network import Node
 from noiseid.symbolic import measure
 from noiseid.symbolic.actions import level as known_level
@@ -216,10 +216,28 @@ class Enumeration(Noises):
                 self.narrow(noise, Pieces(*divide(*self.span(noise), cuts), lambda: np.ones(len(table))))
                 inputs = self._inputs(node, without=noise)
                 settled = level(lambda at: rule.predict(inputs | {noise: at}), *self.span(noise))[1]
+            elif len(loose) == 1 and self._split_into_flats(at, node, rule, noise):
+                settled = np.ones(len(table), bool)
             else:
                 settled = np.logical_and.reduce([np.equal(*self.span(each)) for each in loose])
         self.give_up(self._changed(at, node) & ~settled)
         return {} if noise in self.opaque else {each: interior(*self.span(each)) for each in loose}
+
+    def _split_into_flats(self, at: str, node: Node, rule: Rule, noise: str) -> bool:
+        """Branch on each value that the node can take, if its rule can list them. Other rows are given up on."""
+        table, (low, high) = self.table, self.span(noise)
+        wide = np.flatnonzero((low != high) & self._changed(at, node))
+        found = flats(rule, take(self._inputs(node, without=noise), wide), low[wide], high[wide]) if len(wide) else None
+        if found is None:
+            return False
+        whole = np.setdiff1d(np.arange(len(table)), wide)
+        self.left[table.row[np.setdiff1d(wide, wide[found.rows])]] = True
+        rows = np.r_[whole, wide[found.rows]]
+        order = np.argsort(rows, kind="stable")
+        order = order[~self.left[table.row[rows[order]]]]
+        ends = np.r_[low[whole], found.low][order], np.r_[high[whole], found.high][order]
+        self.narrow(noise, Pieces(rows[order], *ends, lambda: np.ones(len(order))))
+        return True
 
     def _inputs(self, node: Node, without: str | None = None) -> dict[str, Array]:
         table = self.table

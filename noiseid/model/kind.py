@@ -75,6 +75,10 @@ def literal(value: object) -> str:
     return str(value).removesuffix(".0")
 
 
+def take(columns: Columns, rows: Array | slice) -> dict[str, Array]:
+    return {name: column[rows] for name, column in columns.items()}
+
+
 def blank(values: Array) -> Array:
     """Which rows are unobserved."""
     return anywhere(values != values)

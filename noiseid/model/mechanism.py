@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from noiseid.model.kind import Array, Columns, Kind
+import numpy as np
+
+from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.law import Law
 
 State = Mapping[str, Any]
@@ -78,6 +80,22 @@ class Mechanism(Rule, Protocol):
         return "its rank among units with the same parents"
 
 
+def untied(mechanism: Mechanism) -> Mechanism:
+    """The mechanism as it answers with one value. One that spreads a unit over a tie has a method of this name."""
+    method = getattr(mechanism, "untied", None)
+    return method() if method else mechanism
+
+
+def flats(rule: Rule, inputs: Columns, low: Array, high: Array) -> Pieces | None:
+    """Split each row's interval of the absent noise into those on which the value is constant.
+
+    A row that cannot be split so gets no piece. None unless the rule has a method of this name, which serves
+    where `cuts` would be too many to list.
+    """
+    method = getattr(rule, "flats", None)
+    return method(inputs, low, high) if method else None
+
+
 @dataclass(frozen=True)
 class Training:
     """All that a backend sees: one variable's values and its parents', with no blanks."""
@@ -92,6 +110,14 @@ class Training:
     time_budget: float | None = None
     progress: Callable[[float], None] = field(default=lambda share: None)
     """Call it with the share of the work that is done."""
+
+    def part(self, rows: Array | slice) -> Training:
+        return replace(self, values=self.values[rows], parents=take(self.parents, rows))
+
+    def sample(self, most: int) -> Training:
+        """At most that many of the rows, in a random order."""
+        rows = len(self.values)
+        return self.part(np.random.default_rng(self.seed).choice(rows, min(rows, most), replace=False))
 
 
 class Backend(Protocol):

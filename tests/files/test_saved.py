@@ -134,10 +134,10 @@ def test_a_cut_altered_or_newer_file_is_refused(path):
     for at in range(len(whole)):
         for broken in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
             path.write_bytes(broken)
-            with pytest.raises(NoiseIdError, match=r"cut short or altered|does not begin"):
+            with pytest.raises(NoiseIdError, match=r"cut short or altered|does not begin|has version"):
                 read_model(path)
-    path.write_bytes(whole.replace(b"model 1", b"model 2"))
-    with pytest.raises(NoiseIdError, match=r"version 2 .* Upgrade"):
+    path.write_bytes(whole.replace(b"model 2", b"model 3"))
+    with pytest.raises(NoiseIdError, match=r"version 3 .* Upgrade"):
         read_model(path)
 
 

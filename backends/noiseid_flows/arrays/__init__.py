@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 import noiseid_flows
-from noiseid.fitting.refits import part
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.mechanism import Mechanism, State, Training
 from noiseid_flows.arrays.layout import require_trainable
@@ -45,7 +44,7 @@ def _without_strays(training: Training) -> Training:
             low, high = np.quantile(entries, [0.03, 0.97], axis=0)
             reach = np.where(high > low, STRAY * (high - low), np.inf)
             stray |= ((entries < low - reach) | (entries > high + reach)).any(axis=1)
-    return part(training, ~stray) if stray.any() else training
+    return training.part(~stray) if stray.any() else training
 
 
 def load_array(state: State) -> Mechanism:

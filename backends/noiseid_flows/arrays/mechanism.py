@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, take
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Mechanism, Sampler, State, Training
 from noiseid_flows.arrays.flow import ContinuousFlow
 from noiseid_flows.arrays.generative import Generative
-from noiseid_flows.arrays.parents import Parents, take
+from noiseid_flows.arrays.parents import Parents
 from noiseid_flows.arrays.scaling import Scaling, bounds, ridge, sample
 from noiseid_flows.arrays.training import array, split, train
 from noiseid_flows.arrays.vae import Autoencoder

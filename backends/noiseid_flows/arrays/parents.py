@@ -65,10 +65,6 @@ class Parents:
         return cls(scalars, {name: Scaling.load(each) for name, each in state["arrays"]})
 
 
-def take(columns: Columns, rows: Array | slice) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
-
-
 class Reader(nn.Module):
     """From the parents to a context. An image with the variable's own sides also passes on its maps."""
 

@@ -17,11 +17,11 @@ from torch.nn import functional as F
 from noiseid.fitting.encoding import Number
 from noiseid.model.distinct import positions
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Backend, Mechanism, Pieces, Sampler, State, Training
+from noiseid.model.mechanism import Backend, Mechanism, Pieces, Sampler, State, Training, flats, untied
 from noiseid_flows.arrays.networks import CONTEXT, Block, Conv
-from noiseid_flows.arrays.parents import Parents, Reader, take
+from noiseid_flows.arrays.parents import Parents, Reader
 from noiseid_flows.arrays.scaling import ridge, sample
 from noiseid_flows.arrays.training import Network, array, split, train
 
@@ -88,6 +88,13 @@ class Summarised(Mechanism):
 
     def cuts(self, inputs: Columns) -> Array | None:
         return self.inner.cuts(self._extend(inputs))
+
+    def flats(self, inputs: Columns, low: Array, high: Array) -> Pieces | None:
+        return flats(self.inner, self._extend(inputs), low, high)
+
+    def untied(self) -> Summarised:
+        inner = untied(self.inner)
+        return self if inner is self.inner else replace(self, inner=inner)
 
     def abduct(self, value: Array, inputs: Columns) -> Array | Pieces | Sampler:
         return self.inner.abduct(value, self._extend(inputs))

@@ -1,0 +1,159 @@
+"""Where the training rows depart from a fitted mechanism: in the law of their noise, or in their mean."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from noiseid.fitting.normal import between
+from noiseid.fitting.rising import Span, run
+from noiseid.model.distinct import positions
+from noiseid.model.kind import Array, take
+from noiseid.model.mechanism import Mechanism, Training
+
+FEWEST_ROWS = 30
+"""That have a law of their own."""
+BINS, BIN_ROWS = 6, 250
+"""A continuous parent is cut into at most that many bins, of at least that many rows."""
+DRAWS = 32_768
+"""About this many values are drawn to find a mechanism's means."""
+LEAST_GAP, LEAST_CORRELATION = 0.02, 0.01
+"""Smaller departures in law and in mean do not matter, however many rows show them."""
+KOLMOGOROV = {"levels": 1.15, "bins": 1.7}
+"""The bound on Kolmogorov's statistic. A level's own effect was fitted, so chance leaves less of a gap there."""
+STUDENT = 2.6
+"""The bound on a mean's departure, in standard errors."""
+RARE = 0.005
+"""The chance below which an extreme value is a departure."""
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The training rows, grouped by one parent; with no parent, all in one group."""
+
+    parent: str | None
+    centres: list[str | float]
+    """Each group's level, or the median of its bin."""
+    members: list[Array]
+    ordered: bool = False
+    """Whether the parent is a number, so that a value can lie between two centres."""
+    binned: bool = False
+
+
+def stratify(training: Training, fewest: float) -> list[Strata]:
+    """The ways to group the rows, with groups of under `fewest` rows left out."""
+    rows = len(training.values)
+    found = [Strata(None, [0.0], [np.arange(rows)])] if rows >= fewest else []
+    for name, column in training.parents.items():
+        kind = training.kinds[name]
+        if kind.levels:
+            group = positions(kind.levels, column)
+        else:
+            bins = int(min(rows * FEWEST_ROWS / fewest / BIN_ROWS, BINS))
+            group = _bins(column, max(bins, 2))
+        members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        members = [each for each in members if len(each) >= fewest]
+        if not members or len(members[0]) == rows:
+            continue
+        if kind.levels:
+            nominal = kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
+            members.sort(key=lambda each: column[each[0]])
+            found.append(Strata(name, [column[each[:1]].item() for each in members], members, not nominal))
+        else:
+            found.append(Strata(name, [float(np.median(column[each])) for each in members], members, True, True))
+    return found
+
+
+def _bins(column: Array, count: int) -> Array:
+    """Bins of about equal size. Equal values stay together."""
+    _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+    middles = (np.cumsum(counts) - counts / 2) / len(column)
+    return np.asarray((middles * count).astype(int)[which])
+
+
+def noises(spans: Span, rows: Array) -> Array:
+    """These rows' noises, sorted. Those that are only known to lie in an interval are spread evenly over it."""
+    low, high = spans[0][rows], spans[1][rows]
+    if (wide := np.flatnonzero(low < high)).size:
+        wide = wide[np.lexsort([high[wide], low[wide]])]
+        low[wide] = between(low[wide], high[wide], (0.5 + GOLDEN * np.arange(len(wide))) % 1)
+    return np.sort(low)
+
+
+def draws(mechanism: Mechanism, training: Training) -> Array:
+    """Fresh values for each row's parents, of shape (draws, rows). The noises are stratified."""
+    rows = len(training.values)
+    count = min(max(DRAWS // rows, 1), 8)
+    rng = np.random.default_rng(training.seed)
+    ranks = np.arange(count)[:, None] + (rng.permuted(np.tile(np.arange(rows), (count, 1)), axis=1) + 0.5) / rows
+    parents = take(training.parents, np.tile(np.arange(rows), count))
+    return run(mechanism, parents, ndtri(ranks.ravel() / count)).reshape(count, rows)
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """Scores a departure as a multiple of what chance allows, so that a score over 1 is a failure."""
+
+    training: Training
+    repeats: float = 1
+    """How many rows make one independent observation."""
+
+    @cached_property
+    def strata(self) -> list[Strata]:
+        return stratify(self.training, FEWEST_ROWS * self.repeats)
+
+    @cached_property
+    def _log_tests(self) -> float:
+        """The more groups are tested, the further one of them departs by chance."""
+        return math.log(max(sum(len(each.members) - 1 for each in self.strata), 1))
+
+    def law(self, strata: Strata, spans: Span) -> float:
+        """The worst group's Kolmogorov distance between its noise and the standard normal, or its extremes."""
+        bound = math.sqrt(KOLMOGOROV["bins" if strata.binned else "levels"] ** 2 + self._log_tests / 2)
+        scores = []
+        for rows in strata.members:
+            noise = noises(spans, rows)
+            gap = abs(ndtr(noise) - (np.arange(len(rows)) + 0.5) / len(rows)).max()
+            scores.append(gap / max(bound * math.sqrt(self.repeats / len(rows)), LEAST_GAP))
+            if strata.parent and not strata.binned:
+                scores.append(self._extremes(noise))
+        return float(max(scores))
+
+    def _extremes(self, noise: Array) -> float:
+        """Whether a level's least or greatest noise is too far out, or not far enough, for its number of rows."""
+        all_within = len(noise) / self.repeats * log_ndtr([-noise[0], noise[-1]])
+        rarest = min(all_within.min(), np.log(-np.expm1(all_within) + 1e-300).min())
+        # Any other departure is mended first, since it may be the cause.
+        return min(float(rarest / (math.log(RARE) - self._log_tests)), 1.01)
+
+    def residuals(self, mechanism: Mechanism) -> Array:
+        """Each row's value less the mechanism's mean for its parents."""
+        return np.asarray(self.training.values - draws(mechanism, self.training).mean(axis=0))
+
+    def mean(self, strata: Strata, residuals: Array) -> float:
+        """How far the residuals differ by level, or have a trend over the bins; with no parent, differ from 0."""
+        if strata.parent is None:
+            return self._score(residuals, np.ones(len(residuals)))
+        residuals = residuals - residuals.mean()
+        features = []
+        trend = np.zeros(len(residuals))
+        for number, rows in enumerate(strata.members):
+            trend[rows] = number
+            if not strata.binned:
+                features.append(np.bincount(rows, minlength=len(residuals)))
+        features += [trend] if strata.ordered and trend.any() else []
+        return max(self._score(residuals, feature - feature.mean()) for feature in features)
+
+    def _score(self, residuals: Array, feature: Array) -> float:
+        # One stray row inflates the first variance as much as it moves the mean. A group that merely lacks
+        # the rare large values of the others is within the second.
+        unequal = np.square(feature * residuals).sum()
+        pooled = np.square(feature).sum() * np.square(residuals).mean()
+        chance = (STUDENT + self._log_tests / 3) * math.sqrt(self.repeats * max(unequal, pooled))
+        slight = LEAST_CORRELATION * math.sqrt(len(feature) * np.square(feature).sum()) * self.training.values.std()
+        return float(abs(feature @ residuals) / max(chance, slight))
