@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from noiseid.fitting.scalar import ScalarBackend
 from noiseid.model.mechanism import Backend, Mechanism, State, Training
 from noiseid_flows.flow import Flow
+from noiseid_flows.reins import Reined, reined
 from noiseid_flows.training import fit_flow
 
 
@@ -22,7 +22,15 @@ class Flows(Backend):
 
     @property
     def _scalars(self) -> ScalarBackend:
-        return ScalarBackend(self.name, partial(fit_flow, family=self.family), Flow.load, fixed_shape=bool(self.family))
+        return ScalarBackend(self.name, self._fit_flow, self._load_flow, fixed_shape=bool(self.family))
+
+    def _fit_flow(self, training: Training) -> Mechanism:
+        return reined(fit_flow(training, self.family), training)
+
+    def _load_flow(self, state: State) -> Mechanism:
+        if state["mechanism"] == Reined.TAG:
+            return Reined.load(Flow.load(state["inner"]), state)
+        return Flow.load(state)
 
     def fit(self, training: Training) -> Mechanism:
         if any(kind.shape for kind in training.kinds.values()):

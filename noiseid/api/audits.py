@@ -10,7 +10,7 @@ import numpy as np
 
 from noiseid.api.data import AbsentColumn, Arrays, Names
 from noiseid.inference.distribution import Distribution
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.query import Function, Quantity
 from noiseid.planning.network import key
@@ -19,14 +19,22 @@ ROW = "(row number)"
 """An extra variable, through which a feature outside the model is looked up just as the data have it."""
 
 
-def predictions(rows: Arrays, predictor: Any, features: Names) -> dict[str, Quantity]:
+def predictions(rows: Arrays, predictor: Any, features: Names, fixed: Names) -> dict[str, Quantity]:
     import pandas as pd  # slow to import
 
     features = getattr(predictor, "feature_names_in_", rows.keys) if features is None else features
-    names = [str(name) for name in ([features] if isinstance(features, str) else features)]
+    names, held = _names(features), _names(fixed or ())
     inside = [name for name in names if name in rows.model.parents]
-    for name in set(names).difference(inside, rows.keys):
+    for name in {*names, *held}.difference(inside, rows.keys):
         raise AbsentColumn.among(name, rows.keys)
+    if modelled := [name for name in held if name in rows.model.parents]:
+        raise NoiseIdError(f"{listing(modelled)} cannot be fixed: the model says how it responds. Leave it out.")
+    if unknown := [name for name in names if name not in inside and name not in held]:
+        raise NoiseIdError(
+            f"The predictor is given {listing(unknown)}, which the model lacks, so the audit cannot tell how the "
+            "action would change that. Derive such a feature inside the predictor, add it to the model, or leave "
+            f"it out of features=. If the action cannot change it, say so with fixed={unknown[:12]}."
+        )
     rows.prefetch(names)
     others = {name: pd.Series(rows.raw(name)).array for name in names if name not in inside}
     rows.keys[ROW], rows.cache[ROW] = ROW, np.arange(rows.rows, dtype=float)
@@ -49,6 +57,10 @@ def predictions(rows: Arrays, predictor: Any, features: Names) -> dict[str, Quan
         "counterfactual": reading(lambda inputs: output(inputs, 1), 1),
         "change": reading(change, 0, 1),
     }
+
+
+def _names(given: Names) -> list[str]:
+    return [str(name) for name in ([given] if isinstance(given, str) else given)]
 
 
 def _score(predictor: Any, frame: Any) -> Array:
@@ -77,18 +89,21 @@ class Audit:
     @property
     def affected(self) -> float:
         """The expected share of rows whose prediction changes."""
-        return float(np.mean(self.distribution.probability("Abs(change) > 1e-12")))
+        return float(np.nanmean(self.distribution.probability("Abs(change) > 1e-12")))
 
     @property
     def fair(self) -> bool:
-        return self.affected == 0
+        """Whether every row was answered, and no prediction changes."""
+        return self.affected == 0 and not self.distribution.caveats.refusals
 
     def __repr__(self) -> str:
         outcome = self.distribution.outcome
         size = (abs(outcome.values["change"]) * outcome.weight).sum() / max(len(outcome.starts), 1)
-        amount = f", by {size:.4g} on average ({np.mean(self.change):+.4g} net)"
+        amount = f", by {size:.4g} on average ({np.nanmean(self.change):+.4g} net)"
+        blank = int(self.distribution.caveats.blank.sum())
+        untested = [f"It was not tested on {blank:,} more, which the model cannot answer."] if blank else []
         verdict = (
-            f"The predictor is {'' if self.fair else 'not '}counterfactually fair on these {len(outcome.starts):,} "
+            f"The predictor is {'not ' * (self.affected > 0)}counterfactually fair on these {len(outcome.starts):,} "
             f"rows: it changes for {self.affected:.1%}{'' if outcome.values['factual'].dtype == object else amount}."
         )
-        return "\n".join([verdict, *(f"Assumes that {each}." for each in self.distribution.assumptions)])
+        return "\n".join([verdict, *untested, *(f"Assumes that {each}." for each in self.distribution.assumptions)])

@@ -20,8 +20,9 @@ from noiseid.fitting.fit import fit_mechanisms
 from noiseid.fitting.impossible import contradictions
 from noiseid.fitting.missing import MOST_EDGES, MissingEdge, missing_edges
 from noiseid.fitting.refits import family
+from noiseid.fitting.repeats import originals
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.mechanism import Backend, Mechanism, Training
 from noiseid.model.model import Model, reach
 from noiseid.model.projection import project
@@ -72,10 +73,13 @@ def check(
         if not rows.rows or whole.mechanisms.keys() <= whole.fits.keys():
             raise NoiseIdError(f"A check takes at least {FEWEST_ROWS} rows, and the data have {rows.rows}.")
         return Check(rows.rows, {}, [], 0, impossible, [f"Statistical tests take {FEWEST_ROWS} rows: none was run."])
-    if rows.rows > MOST_ROWS:
+    chosen = np.unique(originals(columns, {name: whole.kind(name) for name in columns}))
+    if len(chosen) < rows.rows:
+        notes.append(f"The rows are copies of {len(chosen):,}, and the statistical tests count each of those once.")
+    if len(chosen) > MOST_ROWS:
         notes.append(f"The statistical tests read a random {MOST_ROWS:,} of the rows.")
-        chosen = np.random.default_rng(seed).choice(rows.rows, MOST_ROWS, replace=False)
-        columns = {name: values[chosen] for name, values in columns.items()}
+        chosen = np.random.default_rng(seed).choice(chosen, MOST_ROWS, replace=False)
+    columns = take(columns, chosen)
     if isinstance(rows, Arrays):
         stated = {name: kind for name in columns if (kind := rows.declared(name))}
         whole = replace(whole, kinds={**stated, **whole.kinds})

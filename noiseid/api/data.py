@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from noiseid.inference.solving import Evidence
+from noiseid.inference.solving import Evidence, Odd
 from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.model import Model
@@ -71,6 +71,8 @@ class Unit:
 
     def present(self, values: Array, name: str) -> Any:
         value = values[0].item() if isinstance(values[0], np.generic) else values[0]
+        if isinstance(value, bool):
+            return value
         if hasattr(value, "free_symbols"):
             return ex.export(value) if value.free_symbols else ex.lower(value.simplify())
         return value.numerator if getattr(value, "denominator", None) == 1 else value
@@ -98,6 +100,7 @@ class Arrays:
 
     def __init__(self, model: Model, source: Any, keys: Iterable[Any] | None = None, rows: int | None = None) -> None:
         self.model, self.source, self.held, self.cache = model, source, dict[str, Any](), dict[str, Array]()
+        self.odd: dict[str, Odd | None] = {}
         listed = list(source if keys is None else keys)
         self.keys = {str(key): key for key in listed}
         self.twice = {str(key) for key in listed if listed.count(key) > 1} if len(self.keys) < len(listed) else ()
@@ -105,7 +108,9 @@ class Arrays:
         self.rows = rows if rows is not None else 0 if first is None else len(np.atleast_1d(source[first]))
 
     def evidence(self, hidden: Collection[str] = ()) -> Evidence:
-        return Evidence(self.rows, Observed(self.model.latent.union(hidden), True), self.column, None, self.where)
+        observed = Observed(self.model.latent.union(hidden), True)
+        column = self.tolerant if self.model.fits else self.column
+        return Evidence(self.rows, observed, column, None, self.where, self.odd.get)
 
     def where(self, row: int) -> str:
         return f" in row {row}"
@@ -123,29 +128,39 @@ class Arrays:
         return self.held[name]
 
     def column(self, name: str) -> Array:
+        """Refuses a value that the variable cannot take."""
+        column = self.tolerant(name)
+        if odd := self.odd.get(name):
+            raise odd[0]
+        return column
+
+    def tolerant(self, name: str) -> Array:
+        """With a blank for each value that the variable cannot take. `odd` then says where and why."""
         if name not in self.keys:
             raise AbsentColumn.among(name, self.keys)
         if name in self.twice:
             raise NoiseIdError(f"The data have two columns named {name!r}. Keep one.")
         if name not in self.cache:
-            self.cache[name] = self.convert(name, self.raw(name))
+            self.cache[name], self.odd[name] = self.convert(name, self.raw(name))
         return self.cache[name]
 
     def setting(self, name: str, values: Any) -> Array:
         if np.shape(values) == self.model.kind(name).shape:
             return np.broadcast_to(values, (self.rows, *np.shape(values)))
-        column = self.convert(name, values)
+        column, odd = self.convert(name, values)
+        if odd:
+            raise odd[0]
         if (column != column).any():
             raise NoiseIdError(f"The values to set {name} to have a blank. Give one for every row.")
         return column
 
-    def convert(self, name: str, raw: Any) -> Array:
+    def convert(self, name: str, raw: Any) -> tuple[Array, Odd | None]:
         from noiseid.api.columns import convert  # it loads pandas
 
-        column = convert(name, raw, self.model.known_kind(name), self.where)
+        column, odd = convert(name, raw, self.model.known_kind(name), self.where, bool(self.model.fits))
         if len(column) != self.rows:
             raise NoiseIdError(f"{name} has {len(column):,} values for {self.rows:,} rows.")
-        return column
+        return column, odd
 
     def present(self, values: Array, name: str) -> Any:
         return values

@@ -121,18 +121,30 @@ class Effects(Questions):
         with np.errstate(invalid="ignore"):
             return both / condition
 
-    def audit(self, data: Any, predictor: Any, *, do: Interventions, features: Names = None, **options: Any) -> Audit:
+    def audit(
+        self,
+        data: Any,
+        predictor: Any,
+        *,
+        do: Interventions,
+        features: Names = None,
+        fixed: Names = None,
+        **options: Any,
+    ) -> Audit:
         """How a predictor's output would change for each row: it is counterfactually fair if it never does.
 
         The predictor is a scikit-learn model, or a callable that takes a DataFrame of the features. Those
-        default to the ones that the model was fitted on, or else to all the columns.
+        default to the ones that the model was fitted on, or else to all the columns. A feature that is no variable
+        of the model is refused, unless `fixed` names it as one that the action cannot change.
         """
         numbered = Effects()
         numbered.model = replace(self.model, parents={ROW: (), **self.model.parents})
         rows = table(numbered.model, data)
-        quantities = predictions(rows, predictor, features)
+        quantities = predictions(rows, predictor, features, fixed)
         asked = Query(({}, numbered._actions(rows, do)), (), quantities)
-        return Audit(numbered._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options))
+        law = numbered._law(rows, asked, {label: ex.symbol(f"({label})") for label in quantities}, **options)
+        held = [f"the action leaves {fixed if isinstance(fixed, str) else listing(fixed)} unchanged"] if fixed else []
+        return Audit(replace(law, assumptions=(*law.assumptions, *held)))
 
     def _actions(self, data: Unit | Arrays, do: Interventions) -> World:
         return self._query(data, {} if do is None else do, None).worlds[1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from noiseid.api.data import Arrays, Names, table, variables
 from noiseid.api.questions import query
 from noiseid.api.scm import SCM, ModelLike, as_scm
 from noiseid.fitting.fit import fit_mechanisms
+from noiseid.inference.caveats import Caveats
+from noiseid.inference.solving import plans
 from noiseid.model.errors import NoiseIdError, warn
 from noiseid.model.kind import Kind
 from noiseid.model.mechanism import Backend
@@ -38,6 +41,7 @@ def fit(
 ) -> SCM:
     """A new SCM with the mechanisms added that the question needs and the model lacks; with no question, all.
 
+    They include those that it takes to answer the rows of `data` that have blanks.
     `hidden` names variables that the queries will not observe. `kinds` maps a variable to a `Kind`, a kind's
     name, or its levels in order. `refit` replaces the mechanisms that are there, `time_budget` is in
     seconds, and `names` heads the columns of a file that has no header.
@@ -56,16 +60,33 @@ def fit(
         plan = Plan(projection.model, query(start, do, targets), Observed(start.latent.union(unseen), all_but=True))
         needed = plan.mechanisms
     missing = [name for name in start.ordered(needed) if name not in start.mechanisms]
-    kept = without(base, missing)
+    spare = _for_blanks(plan, rows, unseen) if plan else []
+    kept = without(base, [*missing, *spare])
     for name in sorted(stated.keys() & _fitted_on(kept)):
         raise NoiseIdError(f"A mechanism was fitted with another kind for {name}. Fit it again, with refit=True.")
-    if not missing:
+    if not missing and not spare:
         warn("There is nothing to fit: the model has every mechanism that is needed. refit=True replaces them.")
         return SCM(base)
-    fitted = add(kept, rows, missing, backend, seed, time_budget)
+    share = time_budget and time_budget / (len(missing) + len(spare))
+    fitted = add(kept, rows, missing, backend, seed, share and share * len(missing))
+    for name in spare:
+        with suppress(NoiseIdError):  # then the rows that need it are left blank, and counted
+            fitted = add(fitted, rows, [name], backend, seed, share)
     if plan and (plan.mechanisms - plan.columns or any(fitted.kind(name).discrete for name in plan.mechanisms)):
         projection.check_joint(plan.mechanisms, lambda name: False)
     return SCM(fitted)
+
+
+def _for_blanks(plan: Plan, rows: Arrays, hidden: Collection[str]) -> list[str]:
+    """The further mechanisms that it would take to answer the table's rows that have blanks."""
+    model = plan.model
+    if not plan.columns <= rows.keys.keys():
+        return []
+    rows.prefetch(plan.columns)
+    evidence = rows.evidence(hidden)
+    groups = plans(model, plan.query, evidence, {evidence.observed: plan}, Caveats(rows.rows, forgiving=True))
+    needed = {name for each, _ in groups for name in each.mechanisms}
+    return model.ordered(needed - plan.mechanisms - model.mechanisms.keys())
 
 
 def add(

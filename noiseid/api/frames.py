@@ -94,7 +94,9 @@ class Foreign(Frame):
         import narwhals
 
         listed = {
-            name: column.tolist() if column.dtype.kind == "O" else column.to_numpy()
+            name: column.astype(object).where(column.notna(), None).tolist()
+            if column.dtype.kind == "O"
+            else column.to_numpy()
             for name, column in super().figures(columns).items()
         }
         return narwhals.from_dict(listed, backend=self.source.implementation).to_native()
@@ -151,7 +153,7 @@ def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Array
     if isinstance(data, pd.Series):
         return Row(model, data)
     if isinstance(data, str | os.PathLike):
-        data = Table(data, model.parents, names, model.kinds)
+        data = Table(data, model.parents, names, model.kinds, model.kinds if model.fits else ())
     if isinstance(data, Table):
         return File(model, data)
     import narwhals

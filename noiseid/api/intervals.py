@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from noiseid.api.data import Names, Unit
+from noiseid.api.data import Names
 from noiseid.api.refitting import Question, training_columns
 from noiseid.api.scm import ModelLike
 from noiseid.fitting.backends import find
@@ -35,7 +35,7 @@ class Intervals:
     effects: pd.DataFrame
     """For each target and group: `rows`, the mean `factual` value, and the mean `effect` with `low` and `high`."""
     outside: pd.Series
-    """For each row, whether its counterfactual parents lie outside the training data."""
+    """For each row, whether its answer lies outside the training data."""
     level: float
     refitted: tuple[str, ...]
     assumptions: tuple[str, ...]
@@ -60,15 +60,16 @@ class Intervals:
 
 
 def outside(model: ModelLike, evidence: Any, *, do: Interventions, targets: Names = None, hidden: Names = None) -> Any:
-    """For each row, whether a fitted mechanism would be run on parents unlike any that trained it.
+    """For each row, whether its answer leaves the training data. These are the rows that the warning counts.
 
-    The parents are judged jointly, so each may lie within its own range. Uncertain ones count if they are
-    more likely outside than not.
+    It does if a fitted mechanism is run on parents, factual or counterfactual, unlike any that trained it, or on
+    an extreme noise. The parents are judged jointly, so each may lie within its own range. Uncertain ones count
+    if they are more likely outside than not.
     """
     question = Question(model, evidence, do, targets, hidden)
-    question.law()  # refuses a question that the model cannot answer
-    found = question.outside()
-    return bool(found[0]) if isinstance(question.rows, Unit) else question.rows.present(found, "outside")
+    caveats = question.law().caveats
+    caveats.announce_blanks()
+    return question.rows.present(caveats.outside, "outside")
 
 
 def intervals(
@@ -115,12 +116,22 @@ def estimate(
         question.law(seed=seed),
         [name for name in question.needed() if name in model.fits and data is not None],
     )
+    law.caveats.announce_blanks()
     answer, factual = means(law), means(question.law(factual=True, seed=seed))
-    labels, weights = list(answer), np.array([rows / rows.sum() for rows in groups.values()])
+    labels = list(answer)
+    answered = ~np.isnan(answer[labels[0]] - factual[labels[0]])
+    groups = {group: rows & answered for group, rows in groups.items() if (rows & answered).any()}
+    weights = np.array([rows / rows.sum() for rows in groups.values()])
 
-    def figures(answer: Columns, factual: Columns) -> Array:
+    def figures(after: Columns, before: Columns) -> Array:
         """For each label, the rows' answers and then the groups' mean effects."""
-        return np.array([np.r_[answer[x], weights @ (answer[x] - factual[x])] for x in labels])
+        found = []
+        for label in labels:
+            # A row that only a refit leaves blank keeps its estimate.
+            new = np.where(np.isnan(after[label]), answer[label], after[label])
+            old = np.where(np.isnan(before[label]), factual[label], before[label])
+            found.append(np.r_[new, weights @ np.where(answered, new - old, 0)])
+        return np.array(found)
 
     centre, squares = figures(answer, factual), np.zeros(())
     if names:
@@ -148,7 +159,7 @@ def estimate(
         pd.DataFrame(
             effects.values(), pd.MultiIndex.from_tuples(effects), ["rows", "factual", "effect", "low", "high"]
         ),
-        pd.Series(question.outside(), question.index, name="outside"),
+        pd.Series(law.caveats.outside, question.index, name="outside"),
         level,
         tuple(names),
         law.assumptions,

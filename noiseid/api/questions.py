@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from noiseid.api.data import Arrays, Names, Unit, lazy, variables, wrap
-from noiseid.inference.certainty import require_certain
+from noiseid.inference.batch import Outcome
+from noiseid.inference.certainty import single_values
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.formulas import derive
 from noiseid.inference.quantities import quantity
@@ -62,17 +63,17 @@ class Questions:
     @cached_property
     def _untied(self) -> Projection:
         """With each tied unit in the middle of its tie."""
-        model = self.model
-        changed = {
-            name: new for name in model.fits if (new := untied(model.mechanisms[name])) is not model.mechanisms[name]
-        }
-        return project(replace(model, mechanisms={**model.mechanisms, **changed})) if changed else self.projection
+        mechanisms = {name: untied(mechanism) for name, mechanism in self.model.mechanisms.items()}
+        if all(mechanisms[name] is mechanism for name, mechanism in self.model.mechanisms.items()):
+            return self.projection
+        return project(replace(self.model, mechanisms=mechanisms))
 
     def counterfactual(self, evidence: Any, *, do: Interventions, targets: Names = None, hidden: Names = None) -> Any:
         """What the targets would have been, in the form in which the evidence came.
 
         Exact evidence on equations gives exact values. It refuses where the evidence leaves the answer
-        uncertain, and never returns a random draw.
+        uncertain, and never returns a random draw. On a fitted model, a unit whose value is tied with others is
+        answered from the middle of its tie, and a table's row that cannot be answered is left blank and counted.
 
         >>> import noiseid as ni
         >>> scm = ni.SCM.parse("X := e_X; Y := X^2 + (1 + X^2)*e_Y")
@@ -85,10 +86,10 @@ class Questions:
         asked, known = self._recall(data, do, targets)
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
-            outcome, groups = solve(self._untied, asked, seen, 0, 0, lambda share: show("Answering", share), known)
-        require_certain(outcome, groups, seen.where)
-        first = slice(None) if len(outcome.row) == data.rows else outcome.starts
-        return data.answer({name: values[first] for name, values in outcome.values.items()})
+            solution = solve(self._untied, asked, seen, 0, 0, lambda share: show("Answering", share), known)
+        values = single_values(solution, seen)
+        solution.caveats.announce()
+        return data.answer(values)
 
     def _recall(self, data: Unit | Arrays, do: Interventions, targets: Names) -> tuple[Query, dict[Observed, Plan]]:
         """The query and its plans so far, which are kept while the same plain question is asked again."""
@@ -105,7 +106,12 @@ class Questions:
         types = types.astype(
             {n: float for n in types if types[n].dtype.kind in "iuf" and not self.model.kind(str(n)).discrete}
         )
-        return frame.map_partitions(lambda part: self.counterfactual(part, **question).astype(types.dtypes), meta=types)
+
+        def answer(part: Any) -> Any:
+            found = self.counterfactual(part, **question)
+            return found.astype({name: types[name].dtype for name in types if found[name].notna().all()})
+
+        return frame.map_partitions(answer, meta=types)
 
     def distribution(
         self,
@@ -159,16 +165,38 @@ class Questions:
         draws: int | None = None,
         seed: int = 0,
     ) -> Distribution:
+        law = self._unannounced(data, asked, definitions, hidden, draws, seed)
+        law.caveats.announce()
+        return law
+
+    def _unannounced(
+        self,
+        data: Unit | Arrays,
+        asked: Query,
+        definitions: Mapping[str, Expr],
+        hidden: Names = None,
+        draws: int | None = None,
+        seed: int = 0,
+        watching: bool = True,
+    ) -> Distribution:
+        """The law, for a caller that reports its caveats itself."""
         draws, seed = None if draws is None else whole("draws", draws, 2, MAX_DRAWS), whole("seed", seed, 0)
         model, seen = self.projection.model, data.evidence(variables(self.model, hidden, "hide"))
 
-        def ask(expr: Expr) -> Any:
-            return solve(self.projection, Query(asked.worlds, (), {"event": quantity(expr)}), seen, draws, seed)[0]
+        def ask(expr: Expr) -> Outcome:
+            event = Query(asked.worlds, (), {"event": quantity(expr)})
+            return solve(self.projection, event, seen, draws, seed, watching=False).outcome
+
+        def middle() -> Outcome:
+            if self._untied is self.projection:
+                return outcome
+            return solve(self._untied, asked, seen, 0, seed, watching=False).outcome
 
         with progress() as show:
-            outcome, groups = solve(self.projection, asked, seen, draws, seed, lambda share: show("Answering", share))
-        used = model.ordered({name for plan, _ in groups for name in plan.mechanisms})
-        return Distribution(model, outcome, definitions, 1, ask, data.present, self._assumptions(used))
+            report = partial(show, "Answering")
+            outcome, groups, caveats = solve(self.projection, asked, seen, draws, seed, report, watching=watching)
+        used = model.ordered({name for plan, _ in groups for name in plan.mechanisms} & model.mechanisms.keys())
+        return Distribution(model, outcome, definitions, 1, ask, data.present, self._assumptions(used), caveats, middle)
 
     def _assumptions(self, names: list[str]) -> tuple[str, ...]:
         """One for each mechanism that did not come as an equation."""

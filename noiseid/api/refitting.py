@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,18 +14,16 @@ from noiseid.api.checks import require_numbers
 from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.fitting import add, with_absent_latent
 from noiseid.api.scm import SCM, ModelLike, as_scm
-from noiseid.fitting import support
 from noiseid.fitting.fit import span
 from noiseid.fitting.refits import family
 from noiseid.inference.batch import Impossible
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import plans
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, literal
-from noiseid.model.mechanism import Backend, Fit, Mechanism
+from noiseid.model.mechanism import Backend, Mechanism
 from noiseid.model.model import Model
-from noiseid.model.query import Function, Quantity, Query
-from noiseid.planning.bayes_ball import copies
 from noiseid.symbolic.actions import Interventions
 
 FEWEST_ROWS, MOST_GROUPS, RETRIES = 30, 50, 30
@@ -54,7 +51,8 @@ class Question:
         """The mechanisms behind the targets, in this world and the other."""
         model, seen = self.scm.projection.model, self.rows.evidence(variables(self.scm.model, self.hidden, "hide"))
         queries = self.asked, replace(self.asked, worlds=({}, {}))
-        used = (plan.mechanisms for each in queries for plan, _ in plans(model, each, seen, {}))
+        caveats = Caveats(seen.rows, forgiving=bool(model.fits))
+        used = (plan.mechanisms for each in queries for plan, _ in plans(model, each, seen, {}, caveats))
         return model.ordered(set().union(*used))
 
     def complete(self, data: Any, backend: str | Backend | None, seed: int) -> None:
@@ -74,7 +72,12 @@ class Question:
     def law(
         self, factual: bool = False, refitted: Mapping[str, Mechanism] | None = None, seed: int = 0
     ) -> Distribution:
-        return self._solve(replace(self.asked, worlds=({}, {})) if factual else self.asked, refitted or {}, seed)
+        """In plain arrays, with its caveats unannounced. Only the answer itself seeks rows outside the data."""
+        model = self.scm.model
+        scm = SCM(replace(model, mechanisms={**model.mechanisms, **refitted})) if refitted else self.scm
+        asked = replace(self.asked, worlds=({}, {})) if factual else self.asked
+        law = scm._unannounced(self.rows, asked, {}, self.hidden, seed=seed, watching=not (factual or refitted))
+        return replace(law, present=lambda values, _: values)
 
     def relaws(self, fits: Iterator[Mapping[str, Mechanism]], count: int, seed: int) -> Iterator[list[Distribution]]:
         """The counterfactual and factual laws under that many fits. One whose bounds rule out a row is passed over."""
@@ -88,34 +91,12 @@ class Question:
                     if not left:
                         raise NoiseIdError(f"Refits on half the rows fail. {error}") from None
 
-    def _solve(self, asked: Query, refitted: Mapping[str, Mechanism], seed: int) -> Distribution:
-        """In plain arrays, and with no warning of extrapolation, since `outside` reports that row by row."""
-        model = self.scm.model
-        fits = {name: replace(fit, ranges={}) for name, fit in model.fits.items()}
-        scm = SCM(replace(model, mechanisms={**model.mechanisms, **refitted}, fits=fits))
-        return replace(scm._law(self.rows, asked, {}, self.hidden, seed=seed), present=lambda values, _: values)
-
-    def outside(self) -> Array:
-        model = self.scm.projection.model
-        tests = {
-            name: Quantity(
-                Function(model.parents[name], function=partial(_outside, model.fits[name])),
-                {parent: (parent, 1) for parent in model.parents[name]},
-            )
-            for name in sorted(copies(model, self.asked).original & model.fits.keys())
-            if model.parents[name]
-        }
-        if not tests:
-            return np.zeros(self.rows.rows, bool)
-        law = self._solve(Query(self.asked.worlds, (), tests), {}, 0)
-        return np.asarray(np.any([law.mean(name) > 0.5 for name in tests], axis=0))
-
     def groups(self, by: Names) -> dict[str, Array]:
         """Which rows are in each group. `by` is a column, in the model or not."""
         if by is None or isinstance(self.rows, Unit):
             return {"all": np.ones(self.rows.rows, bool)}
         source = self.rows if str(by) in self.scm.model.parents else self._with_column(str(by))
-        codes, levels = pd.factorize(source.column(str(by)), sort=True)
+        codes, levels = pd.factorize(source.evidence().column(str(by)), sort=True)
         if not 0 < len(levels) <= MOST_GROUPS:
             raise NoiseIdError(f"{by} has {len(levels):,} values. Group by a column with 1 to {MOST_GROUPS}.")
         return {f"{by} = {x if isinstance(x, str) else literal(x)}": codes == at for at, x in enumerate(levels)}
@@ -141,7 +122,3 @@ def training_columns(model: Model, names: Collection[str], data: Any) -> Columns
         if fit.rows < FEWEST_ROWS or any(kind.shape for kind in training.kinds.values()):
             raise NoiseIdError(f"{name} cannot be refitted: that takes {FEWEST_ROWS} rows, and no arrays among them.")
     return columns
-
-
-def _outside(fit: Fit, parents: Columns) -> Array:
-    return support.outside(fit, parents).astype(float)

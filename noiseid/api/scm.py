@@ -12,6 +12,7 @@ import numpy as np
 
 from noiseid.api.data import Unit, wrap
 from noiseid.api.effects import Effects
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.solving import Evidence, batch, check_mechanisms
 from noiseid.model.errors import NoiseIdError, whole
 from noiseid.model.kind import Array, Kind
@@ -93,32 +94,38 @@ class SCM(Effects):
         nothing = Evidence(n, plan.observed, data.column, None, data.where)
         check_mechanisms([(plan, np.arange(1))])
         self.projection.check_joint(plan.mechanisms, plan.observed)
-        columns = population.draw(batch(plan, nothing, np.arange(n), {}), seed)
+        columns = population.draw(batch(plan, nothing, np.arange(n)), seed)
         return dict(columns) if any(model.kind(name).shape for name in shown) else data.answer(columns)
 
     def log_prob(self, data: Any) -> Any:
         """For each mechanism, the log-density of its variable given the parents; of an atom, the log-probability."""
         from noiseid.inference.population import log_probs
 
-        return self._each(log_probs, data)
+        return self._each(log_probs, self.projection.model, data)
 
     def abduct(self, data: Any) -> Any:
-        """Each mechanism's noise, under its variable's name. It is blank where no single value fits."""
+        """Each mechanism's noise, under its variable's name. It is blank where no single value fits.
+
+        A unit whose fitted measurement is tied with others gets the middle of its tie.
+        """
         from noiseid.inference.population import noises
 
-        return self._each(noises, data)
+        return self._each(noises, self._untied.model, data)
 
-    def _each(self, figure: Callable[..., Array], data: Any) -> Any:
-        model = self.projection.model
+    def _each(self, figure: Callable[..., Array], model: Model, data: Any) -> Any:
         names = [
             name
             for name in model.parents
             if name in model.mechanisms and model.latent.isdisjoint([name, *model.parents[name]])
         ]
         rows = wrap(model, data)
+        used = {each for name in names for each in (name, *model.parents[name])}
         if not isinstance(rows, Unit):
-            rows.prefetch({each for name in names for each in (name, *model.parents[name])})
-        return rows.figures({name: figure(model, name, rows.column) for name in names})
+            rows.prefetch(used)
+        evidence = rows.evidence()
+        figures = {name: figure(model, name, evidence.column) for name in names}
+        Caveats(rows.rows, refusals=list(filter(None, map(evidence.odd, sorted(used))))).announce_blanks()
+        return rows.figures(figures)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained `.nid` file; or, by the extension, `.scm`, `.dot` or `.dagitty` text."""

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import tempfile
-import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from noiseid.api.data import AbsentColumn, Arrays, table
+from noiseid.api.data import AbsentColumn, Arrays, table, wrap
 from noiseid.api.fitting import add, with_absent_latent
 from noiseid.api.frames import File
 from noiseid.api.plans import plan
@@ -25,9 +22,10 @@ from noiseid.api.scm import SCM
 from noiseid.files.arrays import write_arrays
 from noiseid.files.output import choose, defused, keeps_types, write_table
 from noiseid.files.tables import Table
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import MissingMechanisms
-from noiseid.model.errors import NoiseIdError, NoiseIdWarning, listing, warn
+from noiseid.model.errors import NoiseIdError, listing
 from noiseid.symbolic.evaluation import approximate
 from noiseid.views.progress import progress
 from noiseid.views.terminal import note, say
@@ -46,6 +44,8 @@ class Job:
     backend: str
     seed: int
     draws: int | None
+    unfittable: set[str] = field(default_factory=set)
+    """The mechanisms that blanks call for, and the data cannot give."""
 
     @cached_property
     def data(self) -> Arrays:
@@ -57,9 +57,14 @@ class Job:
         return set(plan(self.scm, do=self.do, targets=self.targets, hidden=self.hidden).columns)
 
     def law(self, evidence: Any) -> Distribution:
-        return self.scm.distribution(
-            evidence, do=self.do, targets=self.targets, hidden=self.hidden, draws=self.draws, seed=self.seed
-        )
+        """With its caveats unannounced. Raises what blanks lack, if fitting may yet supply it."""
+        rows = wrap(self.scm.model, evidence)
+        asked = self.scm._query(rows, self.do, self.targets)
+        law = self.scm._unannounced(rows, asked, {}, self.hidden, self.draws, self.seed)
+        for error, _ in law.caveats.refusals:
+            if isinstance(error, MissingMechanisms) and self.unfittable.isdisjoint(error.names):
+                raise error
+        return law
 
     def fit(self, names: list[str]) -> None:
         self.scm = SCM(add(self.scm.model, self.data, names, self.backend, self.seed))
@@ -74,16 +79,23 @@ class Job:
         observable = self.scm.projection.model
         needed = plan(observable, do=self.do, targets=self.targets, hidden=self.hidden, evidence=evidence).mechanisms
         missing = observable.ordered(needed - observable.mechanisms.keys())
+        if missing:
+            self.fit(missing)
         while True:
-            if missing:
-                self.fit(missing)
             try:
                 return work()
             except MissingMechanisms as error:
-                missing = error.names
+                lacking = error.names
+            try:
+                self.fit(lacking)
+            except NoiseIdError:
+                if not self.scm.model.fits or not self.unfittable.isdisjoint(lacking):
+                    raise
+                self.unfittable.update(lacking)
 
     def answer_unit(self, unit: dict[str, Any], output: Path | None, as_json: bool) -> None:
         law = self.fitting(lambda: self.law(unit), unit)
+        law.caveats.announce()
         cells = figures(law)
         if output:
             row = pd.DataFrame([{name: _plain(x) for name, x in (unit | cells).items()}])
@@ -100,52 +112,68 @@ class Job:
             if output is None or output.suffix.lower() != ".npz":
                 raise NoiseIdError("Arrays are answered as arrays: add -o answer.npz.")
             law = self.fitting(lambda: self.law(self.data.source))
+            law.caveats.announce()
             write_arrays({**self.data.source, **figures(law)}, output)
-            return _explain(law)
+            _explain(law)
+            return
         source, form = self.data.table, "json" if as_json else None
         choose(output, form)
         # Any row may turn out uncertain and add columns, so the answers wait on disk until all are known.
         with tempfile.TemporaryDirectory(prefix="noiseid-") as folder, progress() as show:
-            laws = self.fitting(lambda: self._spool(source, Path(folder), show))
-            columns = dict.fromkeys(name for names, _ in laws for name in names)
-            parts = (_filled(Path(folder) / f"{number}.npz", names, columns) for number, (names, _) in enumerate(laws))
+            chunks = self.fitting(lambda: self._spool(source, Path(folder), show))
+            caveats = Caveats.join([chunk.caveats for chunk in chunks])
+            caveats.announce()
+            columns = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
+            types = self._types(source, blanks=bool(caveats.refusals))
+            parts = (_filled(chunk, columns, types) for chunk in chunks)
             typed = self.wanted if keeps_types(output, form) else ()
             source.extend(lambda _: next(parts), output, typed, lambda share: show("Writing", share), form)
-        for text in dict.fromkeys(text for _, notes in laws for text in notes):
+        for text in dict.fromkeys(text for chunk in chunks for text in chunk.notes):
             note(text)
-        return None
 
-    def _spool(
-        self, source: Table, folder: Path, show: Callable[[str, float], None]
-    ) -> list[tuple[list[str], list[str]]]:
-        """Save each chunk's answers. Gives their column names and notes, and warns once for the whole table."""
-        wanted = self.wanted
+    def _spool(self, source: Table, folder: Path, show: Callable[[str, float], None]) -> list[Spooled]:
+        """Save each chunk's answers, starting again whenever blanks call for another column."""
         while True:
-            found, rows = list[tuple[list[str], list[str]]](), 0
             try:
-                with warnings.catch_warnings(record=True) as caught:
-                    warnings.simplefilter("always", NoiseIdWarning)
-                    for values, share in source.values(wanted):
-                        law = self.law(values)
-                        cells = figures(law)
-                        for name in filter(source.yes_no, law.targets):
-                            if law.model.kind(name).levels == (0, 1):
-                                cells[f"{name}_cf"] = cells[f"{name}_cf"].astype(bool)
-                        arrays = (np.asarray(column) for column in cells.values())
-                        np.savez(
-                            folder / f"{len(found)}.npz",
-                            *(a.astype(str) if a.dtype == object else a for a in arrays),
-                        )
-                        found.append((list(cells), list(_notes(law))))
-                        rows += len(values)
-                        show("Answering", share)
+                chunks: list[Spooled] = []
+                for values, share in source.values(self.wanted):
+                    law = self.law(values)
+                    for error, _ in law.caveats.refusals:
+                        if isinstance(error, AbsentColumn) and error.name in source.columns:
+                            raise error
+                    chunks.append(_spooled(law, folder / f"{len(chunks)}.npz"))
+                    show("Answering", share)
+                return chunks
             except AbsentColumn as error:
                 if error.name not in source.columns:
                     self.data.column(error.name)
-                wanted.add(error.name)
-                continue
-            _sum_up([str(each.message) for each in caught], rows)
-            return found
+                self.wanted.add(error.name)
+
+    def _types(self, source: Table, blanks: bool) -> dict[str, str]:
+        """The answers that are to be written as true and false, and with `blanks` those that are whole numbers."""
+        types = {}
+        for name, kind in self.scm.kinds.items():
+            if source.yes_no(name) and kind.levels == (0, 1):
+                types[f"{name}_cf"] = "boolean" if blanks else "bool"
+            elif blanks and kind.levels and not kind.labelled and not np.any(np.array(kind.levels) % 1):
+                types[f"{name}_cf"] = "Int64"
+        return types
+
+
+class Spooled(NamedTuple):
+    """One chunk's answers, whose columns wait in a file."""
+
+    path: Path
+    columns: list[str]
+    notes: list[str]
+    caveats: Caveats
+
+
+def _spooled(law: Distribution, path: Path) -> Spooled:
+    cells = figures(law)
+    arrays = (np.asarray(column) for column in cells.values())
+    np.savez(path, *(a.astype(str) if a.dtype == object else a for a in arrays))
+    return Spooled(path, list(cells), list(_notes(law)), law.caveats)
 
 
 def figures(law: Distribution) -> dict[str, Any]:
@@ -167,25 +195,20 @@ def _level(value: Any) -> str:
     return value if isinstance(value, str) else f"{approximate(value):.15g}"
 
 
-def _filled(path: Path, names: list[str], columns: dict[str, None]) -> pd.DataFrame:
+def _filled(chunk: Spooled, columns: dict[str, None], types: dict[str, str]) -> pd.DataFrame:
     """A chunk's answers, with the interval or probabilities of a certain value where others have them."""
-    with np.load(path) as saved:
+    names = chunk.columns
+    with np.load(chunk.path) as saved:
         frame = pd.DataFrame(dict(zip(names, saved.values(), strict=True)))
     targets = sorted((name for name in names if name.endswith("_cf")), key=len, reverse=True)
     owner = {column: next(t for t in targets if column.startswith(t)) for column in columns}
     for column in columns.keys() - set(names):
         value, level = frame[owner[column]], column[len(owner[column]) + 3 : -1]
         frame[column] = (value.map(_level) == level).astype(float) if column.endswith(")") else value
+    if chunk.caveats.refusals:
+        frame = frame.mask(np.broadcast_to(chunk.caveats.blank[:, None], frame.shape))
+    frame = frame.astype({name: dtype for name, dtype in types.items() if name in frame})
     return frame[sorted(columns, key=lambda column: names.index(owner[column]))]
-
-
-def _sum_up(messages: list[str], rows: int) -> None:
-    counts: Counter[str] = Counter()
-    for message in messages:
-        match = re.fullmatch(r"In ([\d,]+) of [\d,]+ rows (.*)", message, re.DOTALL)
-        counts[match[2] if match else message] += int(match[1].replace(",", "")) if match else 0
-    for message, count in counts.items():
-        warn(f"In {count:,} of {rows:,} rows {message}" if count else message)
 
 
 def _plain(value: Any) -> Any:

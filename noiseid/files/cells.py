@@ -68,11 +68,15 @@ class Cells:
     """Parses one variable's column. What `survey` settles holds for every chunk, however they are cut.
 
     `decimal` is the mark that the table is known to use, and `assumed` the one to take where a cell
-    such as 1.234 leaves it open. Either may be empty.
+    such as 1.234 leaves it open. Either may be empty. If `forgiving`, a cell that is no finite number is read
+    as infinite, for the caller to leave its row out.
     """
 
-    def __init__(self, name: str, kind: Kind | None, decimal: str, assumed: str) -> None:
+    def __init__(self, name: str, kind: Kind | None, decimal: str, assumed: str, forgiving: bool = False) -> None:
         self.name, self.kind, self.decimal, self.assumed = name, kind, decimal, assumed
+        self.forgiving = forgiving
+        self.forgave = False
+        """Whether any cell has been read so."""
         self.levels = kind.levels if kind else ()
         self.spellings: dict[str, str | float] = {fold(level): level for level in reversed(self.levels)}
         self.labelled: bool | None = None
@@ -130,6 +134,9 @@ class Cells:
 
     def number(self, cell: object) -> float:
         options = readings(cell)
+        if self.forgiving and (not options or any(map(math.isinf, options.values()))):
+            self.forgave = True
+            return math.inf
         if not options:
             raise NoiseIdError(
                 "which is no plain number. Correct or empty that cell, or, if the column holds labels, "

@@ -48,6 +48,7 @@ class Table:
     The model's `variables` identify the header, the separator and the worksheet; `names` stands in for a
     header that the file lacks. A label takes the spelling that `kinds` gives it, or else its commonest one.
     Wherever columns are `wanted`, the default is every variable, and one that the file lacks is left out.
+    The variables in `forgiving` read a cell that is no number as infinite, where the others refuse it.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Table:
         variables: Collection[str],
         names: Sequence[str] | None = None,
         kinds: Mapping[str, Kind] | None = None,
+        forgiving: Collection[str] = (),
     ) -> None:
         self.name = "standard input" if path == "-" else os.fspath(path)
         self._path = None if path == "-" else existing(path)
@@ -67,6 +69,7 @@ class Table:
         self.columns = match(self.header, variables)
         """The variables that the file has, each with its position, or several if it is there twice."""
         self._kinds, self._cells = kinds or {}, dict[str, Cells]()
+        self._forgiving = forgiving
         typed = self._sheet.decimal and not self._sheet.separator
         texts = [] if typed else [at for places in self.columns.values() for at in places]
         top, _ = next(self._raw(20 + 5 * SURVEY_ROWS // len(self.header), texts))
@@ -117,7 +120,7 @@ class Table:
                 if taken := [name for name in new if name in self.header]:
                     raise NoiseIdError(f"{self.name} already has {listing(taken)}. Rename or remove that column.")
                 if self._sheet.separator and keeps_types(path, form):
-                    for name in values:
+                    for name in (name for name in values if not self._cells[name].forgave):
                         if values[name].dtype == object or not (values[name].abs() >= 2**53).any():  # no id is rounded
                             truths = self.yes_no(name) and values[name].dropna().isin([0, 1]).all()
                             cells.isetitem(
@@ -160,7 +163,11 @@ class Table:
             if len(places := self.columns[name]) > 1:
                 twins = listing(f"{at + 1} ({self.header[at]!r})" for at in places)
                 raise NoiseIdError(f"In {self.name}, the columns {twins} all mean {name}. Keep one of them.")
-        new = {n: Cells(n, self._kinds.get(n), self._decimal, self._assumed) for n in names if n not in self._cells}
+        new = {
+            n: Cells(n, self._kinds.get(n), self._decimal, self._assumed, n in self._forgiving)
+            for n in names
+            if n not in self._cells
+        }
         self._cells |= new
         unsure = {self.columns[name][0]: cells for name, cells in new.items() if cells.labelled is None}
         for frame, _ in self._raw(SURVEY_ROWS, list(unsure)) if unsure else ():

@@ -21,7 +21,7 @@ BINS, BIN_ROWS = 6, 250
 """A continuous parent is cut into at most that many bins, of at least that many rows."""
 DRAWS = 32_768
 """About this many values are drawn to find a mechanism's means."""
-LEAST_GAP, LEAST_CORRELATION = 0.02, 0.01
+LEAST_GAP, LEAST_CORRELATION = 0.01, 0.01
 """Smaller departures in law and in mean do not matter, however many rows show them."""
 KOLMOGOROV = {"levels": 1.15, "bins": 1.7}
 """The bound on Kolmogorov's statistic. A level's own effect was fitted, so chance leaves less of a gap there."""
@@ -135,12 +135,17 @@ class Examiner:
         """Each row's value less the mechanism's mean for its parents."""
         return np.asarray(self.training.values - draws(mechanism, self.training).mean(axis=0))
 
+    def worst_effect(self, mechanism: Mechanism) -> float:
+        """The score of the parent whose mean effect the mechanism misses most."""
+        residuals = self.residuals(mechanism)
+        return max((self.mean(strata, residuals) for strata in self.strata if strata.parent), default=0.0)
+
     def mean(self, strata: Strata, residuals: Array) -> float:
         """How far the residuals differ by level, or have a trend over the bins; with no parent, differ from 0."""
         if strata.parent is None:
             return self._score(residuals, np.ones(len(residuals)))
         residuals = residuals - residuals.mean()
-        features = []
+        features: list[Array] = []
         trend = np.zeros(len(residuals))
         for number, rows in enumerate(strata.members):
             trend[rows] = number

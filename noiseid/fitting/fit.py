@@ -12,11 +12,11 @@ from noiseid.fitting.backends import find
 from noiseid.fitting.encoding import MAIN, Design, encode
 from noiseid.fitting.kinds import infer
 from noiseid.fitting.schedule import run
-from noiseid.fitting.support import summarise
 from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.kind import Array, Columns, Kind, blank, literal
-from noiseid.model.mechanism import Backend, Fit, Training
+from noiseid.model.mechanism import Backend, Fit, State, Training
 from noiseid.model.model import Model
+from noiseid.model.support import summarise
 
 FEWEST_ROWS = 5
 
@@ -38,11 +38,11 @@ def fit_mechanisms(
     kinds = {name: infer(name, columns[name], model.kinds.get(name)) for name in used}
     kinds |= {name: replace(kinds[name], inferred=True) for name in used if name not in model.kinds}
     trainings = [_training(model, name, above, columns, kinds, seed) for name, above in parents.items()]
+    supports = {training.name: summarise(training.parents, training.kinds) for training in trainings}
+    for training in trainings:
+        _warn_if_collinear(training, supports[training.name])
     mechanisms = run(fitter, trainings, time_budget, progress)
-    fits = {
-        t.name: Fit(label, len(t.values), _ranges(t.parents), summarise(t.parents, t.kinds), span(t.values))
-        for t in trainings
-    }
+    fits = {t.name: Fit(label, len(t.values), _ranges(t.parents), supports[t.name], span(t.values)) for t in trainings}
     return replace(
         model,
         mechanisms={**model.mechanisms, **mechanisms},
@@ -65,7 +65,6 @@ def _training(
     data = {member: columns[member] if complete.all() else columns[member][complete] for member in family}
     for member, values in data.items():
         _require_variety(name, member, values, kinds[member])
-    _warn_if_collinear(name, {parent: data[parent] for parent in family[1:]}, kinds)
     own_seed = zlib.crc32(f"{seed} {name}".encode())
     own_kinds = {member: kinds[member] for member in family}
     return Training(name, model.own_noise(name), data.pop(name), data, own_kinds, own_seed)
@@ -87,13 +86,23 @@ def _require_variety(name: str, member: str, values: Array, kind: Kind) -> None:
             )
 
 
-def _warn_if_collinear(name: str, parents: Columns, kinds: Mapping[str, Kind]) -> None:
+def _warn_if_collinear(training: Training, support: State) -> None:
+    nearly = {parent for bond in support.get("bonds", ()) for parent in bond["names"]}
+    if tied := sorted(nearly | _exactly_collinear(training.parents, training.kinds)):
+        warn(
+            f"{listing(tied)} determine one another in the rows that train {training.name}. They are collinear, so "
+            "their effects cannot be told apart. Trust only answers in which they change together as in the data."
+        )
+
+
+def _exactly_collinear(parents: Columns, kinds: Mapping[str, Kind]) -> set[str]:
+    """Among parents of any kind, labels too."""
     scalars = {parent: values for parent, values in parents.items() if values.ndim == 1}
     if len(scalars) < 2:
-        return
+        return set()
     design = Design.of(encoded := encode(scalars, kinds), scalars, len(next(iter(scalars.values()))))
     if design.width > 500 or design.width > design.rows / 2:  # rare levels coincide by chance
-        return
+        return set()
     # With the constant, each parent with levels is dependent in itself, unless one level is left out.
     owners = np.repeat(["", *scalars], [1, *(parent.width for parent in encoded)])
     kept = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]] | np.r_[owners[:-1] == owners[1:], False])
@@ -101,11 +110,7 @@ def _warn_if_collinear(name: str, parents: Columns, kinds: Mapping[str, Kind]) -
     sizes = np.sqrt(np.diagonal(gram))
     strengths, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
     shares = np.square(axes[:, strengths < 1e-10]).sum(axis=1)
-    if tied := [parent for parent in scalars if shares[owners[kept] == parent].sum() > 1e-6]:
-        warn(
-            f"{listing(tied)} determine one another in the rows that train {name}, so their effects on it "
-            "cannot be told apart. Trust only answers in which they change together as they do in the data."
-        )
+    return {parent for parent in scalars if shares[owners[kept] == parent].sum() > 1e-6}
 
 
 def span(values: Array) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ import sympy
 from noiseid.fitting.encoding import Levels, encode
 from noiseid.fitting.link import Link, links
 from noiseid.fitting.regression import Regression, regress
+from noiseid.fitting.repeats import Rows
 from noiseid.fitting.scalar import ScalarBackend
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.mechanism import Mechanism, State, Training
@@ -21,20 +22,37 @@ from noiseid.symbolic.printing import quote
 
 
 def fit_equation(training: Training) -> Equation:
-    """Regress the value, or its logarithm or logit, on the parents or their logarithms."""
+    """Regress the value, or its logarithm or logit, on the parents or their logarithms.
+
+    A logarithm or robust weights can hide what rare large values do to the mean. Where they miss the data's mean
+    effects, plain least squares takes their place.
+    """
     values, kind = training.values, training.kinds[training.name]
     parents, (plain, *curved) = encode(training.parents, training.kinds), links(values, kind)
     fits = {link: regress(parents, training.parents, link.apply(values)) for link in [plain, *curved]}
     scores = {link: fit.log_likelihood + link.log_slope(values).sum() for link, fit in fits.items()}
     scores[plain] += 4  # so that chance seldom bends a straight line
     link = max(scores, key=scores.__getitem__)
-    expr, (low, high) = _line(fits[link], link, training.noise), (link.low, link.high)
+    equation = _equation(fits[link], link, training)
+    if not link.curved and not fits[link].robust:
+        return equation
+    examiner = Rows(training).examiner()
+    missed = examiner.worst_effect(equation)
+    if missed <= 1:
+        return equation
+    rival = _equation(regress(parents, training.parents, plain.apply(values), robust=False), plain, training)
+    return rival if examiner.worst_effect(rival) < missed / 2 else equation
+
+
+def _equation(fit: Regression, link: Link, training: Training) -> Equation:
+    values, kind = training.values, training.kinds[training.name]
+    expr, (low, high) = _line(fit, link, training.noise), (link.low, link.high)
     if link.curved and math.isfinite(high - low):
         expr = _decimal(low) + (_decimal(high) - _decimal(low)) * ex.sigmoid(expr)
     elif link.curved:
         expr = _decimal(low) + sympy.exp(expr) if math.isfinite(low) else _decimal(high) - sympy.exp(-expr)
-    elif low > kind.low and fits[link].crossings(link.apply(values), float(link.standardise(low))) >= 3:
-        # The line would often cross zero and the data never do, so they are positive by nature.
+    elif low > kind.low and fit.crossings(link.apply(values), float(link.standardise(low))) > 0:
+        # The line would cross zero and the data never do, so they are positive by nature.
         gap, near = expr - _decimal(low), _decimal(link.fenced(values).margins[0], values.max())
         expr = ex.If(ex.Less(gap, near), _decimal(low) + near**2 / (2 * near - gap), expr)
     elif math.isfinite(kind.low):

@@ -62,9 +62,11 @@ def recording(training: Training, ties: bool) -> Recording:
         common = counts >= max(COMMON * len(values), FEWEST_TIED)
         grid = grid or _grid(distinct[common], values)
         heaps = _heaps(distinct, counts, common, grid)
-    if grid:  # so that a rounded value equals the bound bit for bit
-        floor, ceiling = (grid.round(end) if math.isfinite(end) and grid.holds(end) else end for end in (floor, ceiling))
-    return Recording(grid, heaps, float(floor), float(ceiling))
+    bounds = np.array([floor, ceiling], float)
+    if grid:  # so that a rounded value equals its bound bit for bit
+        finite = bounds[np.isfinite(bounds)]
+        bounds[np.isfinite(bounds)] = np.where(grid.holds(finite), grid.round(finite), finite)
+    return Recording(grid, heaps, *bounds.tolist())
 
 
 def _abrupt(counts: Array) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from noiseid.fitting.kinds import infer
+from noiseid.fitting.repeats import originals
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.mechanism import Backend, Mechanism, Training
 from noiseid.model.model import Model
@@ -24,9 +25,16 @@ def family(model: Model, name: str, parents: tuple[str, ...], columns: Columns, 
     return whole.part(complete), complete
 
 
+def _deal(source: Array, parts: int, rng: np.random.Generator) -> Array:
+    """A random part for each row. Copies of a row go with it, or each part would have seen it."""
+    distinct, which = np.unique(source, return_inverse=True)
+    return np.asarray(rng.permutation(len(distinct))[which] % parts)
+
+
 def held_out(backend: Backend, training: Training) -> Array:
     """Each row's log-likelihood under a fit that did not see it."""
-    folds = np.random.default_rng(training.seed).permutation(len(training.values)) % FOLDS
+    source = originals({**training.parents, training.name: training.values}, training.kinds)
+    folds = _deal(source, FOLDS, np.random.default_rng(training.seed))
     logs = np.empty(len(folds))
     for fold in range(FOLDS):
         unseen = training.part(folds == fold)
@@ -43,9 +51,10 @@ def halves(
     A bootstrap would cost twice as much, and its repeated rows would mislead the choice of structure.
     """
     families = {name: family(model, name, model.parents[name], columns, seed) for name in backends}
-    rng = np.random.default_rng(seed)
+    kinds = {name: kind for training, _ in families.values() for name, kind in training.kinds.items()}
+    rng, source = np.random.default_rng(seed), originals({name: columns[name] for name in sorted(kinds)}, kinds)
     while True:
-        chosen, own = rng.permutation(len(next(iter(columns.values())))) % 2 == 0, int(rng.integers(2**32))
+        chosen, own = _deal(source, 2, rng) == 0, int(rng.integers(2**32))
         yield {
             name: backends[name].fit(replace(training.part(chosen[complete]), seed=own))
             for name, (training, complete) in families.items()

@@ -37,14 +37,14 @@ def least_squares(gram: Array, moments: Array) -> Array:
     return np.asarray(first + np.linalg.solve(firm, moments - gram @ first))  # which undoes the ridge's bias
 
 
-def regress(parents: tuple[Parent, ...], columns: Columns, target: Array) -> Regression:
-    """Least squares, or Student's t where that is likelier. A parent is logged where that fits better.
+def regress(parents: tuple[Parent, ...], columns: Columns, target: Array, robust: bool = True) -> Regression:
+    """Least squares, or if `robust`, Student's t where likelier. A parent is logged where that fits better.
 
     >>> x = np.arange(1.0, 50)
     >>> print(*regress((Number.of("x", x),), {"x": x}, np.log(x)).design.parents)
     log(x)
     """
-    fitted = _regress(Design.of(parents, columns, len(target)), target)
+    fitted = _regress(Design.of(parents, columns, len(target)), target, robust)
     logs = {
         i: Number.of(parent.name, columns[parent.name], logged=True)
         for i, parent in enumerate(parents)
@@ -70,10 +70,10 @@ def regress(parents: tuple[Parent, ...], columns: Columns, target: Array) -> Reg
     if not logged:
         return fitted
     chosen = [logs[i] if i in logged else parent for i, parent in enumerate(parents)]
-    return _regress(Design.of(chosen, columns, len(target)), target)
+    return _regress(Design.of(chosen, columns, len(target)), target, robust)
 
 
-def _regress(design: Design, target: Array) -> Regression:
+def _regress(design: Design, target: Array, robust: bool) -> Regression:
     rows, least = len(target), LEAST_SCALE * centre_and_spread(target)[1]
 
     def solve(trust: Array | float) -> tuple[Array, Array]:
@@ -83,6 +83,8 @@ def _regress(design: Design, target: Array) -> Regression:
     weights, residuals = solve(1.0)
     scale = max(math.sqrt(residuals @ residuals / max(rows - len(weights), 1)), least)
     normal = Regression(design, weights, scale, False, residuals, -rows * (math.log(scale) + 1.419))
+    if not robust:
+        return normal
     # A far parent or value pulls least squares to itself and so hides: begin again without any such row.
     numbers = [read for parent, read in zip(design.parents, design.read, strict=True) if parent.knots]
     trust = np.ones(rows)

@@ -11,13 +11,14 @@ import numpy as np
 
 from noiseid.fitting.departures import Examiner
 from noiseid.model.distinct import firsts, groups
-from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.kind import Array, Columns, Kind, blank
 from noiseid.model.mechanism import Training
 
 FEWEST_DISTINCT = 12
+"""Fewer distinct rows than this are taken for ties."""
 FEW_GROUPS = 4
-HEAP = 6
-"""A row that is this many times as common as the usual one is a heap in itself."""
+HEAP = 10
+"""A row that is this many times as common as the usual one is a heap in itself, if another is nearly like it."""
 MOST_EXAMINED = 2**17
 
 
@@ -59,23 +60,24 @@ def originals(columns: Columns, kinds: Mapping[str, Kind], few_groups: bool = Fa
     Parents that make `few_groups` have no structure to overfit. So where copies and ties look alike, ties are
     then the safer guess, and rows count as copies only if many were all copied equally often.
     """
-    scalars = {name: column for name, column in columns.items() if column.ndim == 1}
     own = np.arange(len(next(iter(columns.values()))))
-    if len(scalars) < len(columns) or not _often_repeats(scalars):
+    if any(column.ndim > 1 for column in columns.values()) or not _often_repeats(columns):
         return own
-    group = groups(*scalars.values())
+    columns = {name: _comparable(column) for name, column in columns.items()}
+    group = groups(*columns.values())
     counts, first = np.bincount(group), firsts(group)
     if len(counts) < FEWEST_DISTINCT * (FEW_GROUPS if few_groups else 1):
         return own
     # Chance does not make every count a multiple of one number.
-    usual = int(np.gcd.reduce(counts))
-    kept = counts // usual
+    kept = counts // np.gcd.reduce(counts)
     # Nor does it put two rows on one spot much more often than on neighbouring ones.
-    distinct = {name: column[first] for name, column in scalars.items()}
-    crowded = max(_crowding(name, distinct, kinds[name]) for name in distinct)
+    distinct = {name: column[first] for name, column in columns.items()}
+    others = {name: _alike_but_for(name, distinct) for name in distinct}
+    crowded = max(_crowding(distinct[name], others[name], kinds[name]) for name in distinct)
     if not few_groups and np.mean(kept > 1) > 1.5 * crowded + 0.1:
         usual = int(np.median(kept[kept > 1]))
-        kept = np.where(kept > HEAP * usual, kept // usual, 1)
+        accompanied = np.any([np.bincount(each)[each] > 1 for each in others.values()], axis=0)
+        kept = np.where(accompanied & (kept > HEAP * usual), kept // usual, 1)
     order = np.argsort(group, kind="stable")
     starts = np.repeat(np.cumsum(counts) - counts, counts)
     source = np.empty_like(own)
@@ -83,16 +85,26 @@ def originals(columns: Columns, kinds: Mapping[str, Kind], few_groups: bool = Fa
     return source
 
 
+def _comparable(column: Array) -> Array:
+    """With blanks that equal one another."""
+    if column.dtype == object:
+        return np.where(blank(column), "", column)
+    return np.nan_to_num(column, nan=np.finfo(float).min)
+
+
 def _often_repeats(columns: Columns) -> bool:
     """A quick way out for most tables: one column's values nearly all differ."""
     numbers = (column for column in columns.values() if column.dtype == float)
-    return all(np.mean(np.diff(np.sort(column)) == 0) > 0.05 for column in numbers)
+    return all(np.mean(np.diff(np.sort(column)) > 0) < 0.95 for column in numbers)
 
 
-def _crowding(name: str, rows: Columns, kind: Kind) -> float:
+def _alike_but_for(name: str, rows: Columns) -> Array:
+    """Number the rows so that those which differ only in this column get the same."""
+    return groups(np.zeros(len(rows[name])), *(each for other, each in rows.items() if other != name))
+
+
+def _crowding(column: Array, others: Array, kind: Kind) -> float:
     """The share of distinct rows that have a neighbour: one that differs only by the least step in this column."""
-    column = rows[name]
-    others = groups(np.zeros(len(column)), *(each for other, each in rows.items() if other != name))
     if column.dtype == object or kind.type == "categorical":
         return float(np.mean(np.bincount(others)[others] > 1))
     step = np.diff(np.unique(column)).min(initial=np.inf)

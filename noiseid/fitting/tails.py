@@ -49,7 +49,7 @@ class Tail(NamedTuple):
 
     def excess(self, value: Array, start: Array) -> Array:
         if math.isinf(self.bound):
-            return self.way * (value - start)
+            return np.asarray(self.way * (value - start))
         return np.asarray(np.log(self._room(start)) - np.log(self._room(value)))
 
     def noise(self, value: Array, start: Array) -> Array:

@@ -8,9 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from noiseid.inference.caveats import Caveats
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, anywhere
-from noiseid.model.mechanism import Rule
+from noiseid.model.mechanism import Fit, Rule
 from noiseid.model.model import Model
 from noiseid.planning.network import Network, Node
 from noiseid.symbolic.equation import Equation
@@ -34,8 +35,7 @@ class Batch:
     exact: bool
     where: Callable[[int], str]
     """Names a row for a message: " in row 7", or nothing for one unit."""
-    outside: dict[str, list[Array]] = field(default_factory=dict)
-    """Collects, for each parent of a fitted mechanism, the rows in which it leaves the training data."""
+    caveats: Caveats = field(default_factory=Caveats)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -57,20 +57,28 @@ class Batch:
         return Impossible(
             f"The evidence{self.where(self.ids[row])} is impossible: the model cannot give {name} = "
             f"{f'{value:.12g}' if isinstance(value, float) else value} with the other values{because}. "
-            "Check the value, and the variable's equation."
+            + ("Check the value." if name in self.model.fits else "Check the value, and the variable's equation.")
         )
 
-    def note_range(self, node: Node, inputs: Columns, rows: Array) -> None:
-        """Note the rows in which, for most of their `rows` entries, a fitted mechanism extrapolates."""
-        fit = self.model.fits.get(node.name) if node.original else None
-        for parent, (low, high) in fit.ranges.items() if fit else ():
-            if parent in inputs and (beyond := anywhere((inputs[parent] < low) | (inputs[parent] > high))).any():
-                if (rows[1:] > rows[:-1]).all():
-                    found = rows[beyond]
-                else:
-                    found = np.flatnonzero(np.bincount(rows, beyond - 0.5) > 0)
-                if len(found):
-                    self.outside.setdefault(parent, []).append(self.ids[found])
+    def refuse(self, name: str, error: NoiseIdError, rows: Array) -> None:
+        """Raise the error; or if the variable was fitted and there are other rows, leave these blank."""
+        self.caveats.refuse(error, self.ids[rows], forgivable=name in self.model.fits)
+
+    def watched(self, node: Node) -> Fit | None:
+        """The node's fit, if rows outside its training data are to be noted."""
+        return self.model.fits.get(node.name) if node.original and self.caveats.watching else None
+
+    def note(self, causes: Mapping[str, Array], rows: Array, weights: Array | float = 1.0) -> None:
+        """Note as outside the data each row in which a cause more likely applies than not.
+
+        The causes' flags and the weights have an entry for each of `rows`, in which a row may repeat.
+        """
+        if not causes:
+            return
+        outside = np.bincount(rows, weights * (np.any(list(causes.values()), axis=0) - 0.5)) > 0
+        for cause, flags in causes.items():
+            found = np.unique(rows[flags & outside[rows]])
+            self.caveats.extrapolated.append((cause, self.ids[found]))
 
 
 @dataclass(frozen=True)

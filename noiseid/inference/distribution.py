@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from noiseid.inference.batch import Outcome
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.particles import runs
 from noiseid.inference.quantities import Statement, expression
 from noiseid.model.errors import NoiseIdError, listing, suggestion
@@ -39,8 +40,21 @@ class Distribution:
     ask: Callable[[Expr], Outcome]
     """Gives the law of one more expression, for the same evidence."""
     present: Callable[[Array, str], Any]
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...]
     """What the answer rests on that data cannot show."""
+    caveats: Caveats
+    untied: Callable[[], Outcome]
+    """Gives the law with each tied unit in the middle of its tie."""
+
+    @property
+    def outside(self) -> Any:
+        """For each row, whether its answer leaves the training data."""
+        return self.present(self.caveats.outside, "outside")
+
+    @property
+    def blank(self) -> Any:
+        """For each row, whether a fitted model could not answer it. All its figures are then blank."""
+        return self.present(self.caveats.blank, "blank")
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -54,36 +68,37 @@ class Distribution:
     @property
     def effective_sample_size(self) -> Any:
         """Infinite where the law is exact."""
-        return self.present(self.outcome.draws[self.outcome.starts], "effective_sample_size")
+        return self._by_row(self.outcome.draws[self.outcome.starts], "effective_sample_size")
 
     def certain(self, target: Any = None) -> bool:
         """Whether every row's value is shown to be the only one possible."""
         return not len(self.outcome.doubtful(self._label(target)))
 
     def value(self, target: Any = None) -> Any:
-        """The value of a target that is certain."""
+        """The value of a target that is certain; or that only ties leave open, from the middle of each."""
         label = self._label(target)
-        if not self.certain(label):
+        outcome = self.outcome if self.certain(label) else self.untied()
+        if len(outcome.doubtful(label)):
             raise NoiseIdError(f"{label} is uncertain, so it has no single value. Use mean or probabilities.")
-        return self._shown(self.outcome.values[label][self.outcome.starts], label)
+        return self._by_row(self.model.kind(label).typed(outcome.values[label][outcome.starts]), label, outcome)
 
     def mean(self, target: Any = None) -> Any:
         label = self._label(target)
-        return self.present(_expectation(self.outcome, self._numbers(label)), label)
+        return self._by_row(_expectation(self.outcome, self._numbers(label)), label)
 
     def var(self, target: Any = None) -> Any:
         label = self._label(target)
-        return self.present(self._variance(label), label)
+        return self._by_row(self._variance(label), label)
 
     def std(self, target: Any = None) -> Any:
         label = self._label(target)
-        return self.present(np.sqrt(floats(self._variance(label))), label)
+        return self._by_row(np.sqrt(floats(self._variance(label))), label)
 
     def standard_error(self, target: Any = None) -> Any:
         """The sampling error of the mean; for labels, at most that of any probability. Not estimation error."""
         label, outcome = self._label(target), self.outcome
         variance = np.full(len(outcome.starts), 0.25) if self._labelled(label) else floats(self._variance(label))
-        return self.present(np.sqrt(variance.T / outcome.draws[outcome.starts]).T, label)
+        return self._by_row(np.sqrt(variance.T / outcome.draws[outcome.starts]).T, label)
 
     def quantile(self, target: Any = None, q: Any = None) -> Any:
         """The least value whose cumulative probability reaches q."""
@@ -101,7 +116,7 @@ class Distribution:
         result = np.take_along_axis(values, np.take_along_axis(order, index.T, axis=0), axis=0)
         if (sd := np.sqrt(floats(outcome.variances.get(label, np.zeros(1))))).any():
             result = floats(result) + np.where(sd[starts] > 0, STANDARD_NORMAL.quantile(np.array(q)), 0) * sd[starts]
-        return self.present(result, label)
+        return self._by_row(result, label)
 
     def probabilities(self, target: Any = None) -> dict[Any, Any]:
         """Each value that a discrete target can take, with its probability."""
@@ -111,7 +126,7 @@ class Distribution:
             raise NoiseIdError(f"{label} has too many values to list. Use mean, quantile or probability.")
         levels = self.model.kind(label).levels if self._labelled(label) else ()
         return {
-            value: self.present(np.minimum(_expectation(outcome, values == value), 1), label)
+            value: self._by_row(np.minimum(_expectation(outcome, values == value), 1), label)
             for value in levels or sorted(seen)
         }
 
@@ -120,7 +135,7 @@ class Distribution:
         label, outcome = self._label(target), self.outcome
         levels = np.array(list(self.probabilities(label)), outcome.values[label].dtype)
         chances = [floats(_expectation(outcome, outcome.values[label] == value)) for value in levels]
-        return self._shown(levels[np.argmax(chances, axis=0)], label)
+        return self._by_row(self.model.kind(label).typed(levels[np.argmax(chances, axis=0)]), label)
 
     def probability(self, event: Statement) -> Any:
         """Of an event such as "Z > 3" or {"risk": "bad"}. `factual(Z)` in it is the value that Z really had."""
@@ -130,10 +145,10 @@ class Distribution:
         if ex.names(short) <= columns.keys() and not outcome.variances:
             chance = _expectation(outcome, evaluate(short, columns, outcome.weight.dtype == object) != 0)
         else:
-            chance = self._probability_of(expr)
-        return self.present(np.minimum(chance, 1), "probability")
+            chance, outcome = self._probability_of(expr)
+        return self._by_row(np.minimum(chance, 1), "probability", outcome)
 
-    def _probability_of(self, event: Expr) -> Array:
+    def _probability_of(self, event: Expr) -> tuple[Array, Outcome]:
         """An event about one number is read off that number's law, which is exact if that is normal."""
         pivot, comparisons = ex.symbol("\0pivot"), event.atoms(ex.Less)
         if len(ex.names(event)) == 1:
@@ -157,7 +172,7 @@ class Distribution:
             mean, sd = floats(values)[:, None], np.sqrt(floats(np.where(variance == 0, 1, variance)))[:, None]
             mass = STANDARD_NORMAL.call("cdf", (high - mean) / sd) - STANDARD_NORMAL.call("cdf", (low - mean) / sd)
             chance = np.where(variance == 0, chance, (mass * holds).sum(axis=1))
-        return _expectation(outcome, chance)
+        return _expectation(outcome, chance), outcome
 
     def summary(self) -> Any:
         """A DataFrame: for one unit a line per target, for a table a line per row.
@@ -203,8 +218,10 @@ class Distribution:
             )
         return str(target)
 
-    def _shown(self, values: Array, label: str) -> Any:
-        return self.present(self.model.kind(label).typed(values), label)
+    def _by_row(self, figures: Array, label: str, outcome: Outcome | None = None) -> Any:
+        """Present a figure for each row that the outcome answers."""
+        outcome = outcome or self.outcome
+        return self.present(self.caveats.spread(figures, outcome.row[outcome.starts]), label)
 
     def _labelled(self, label: str) -> bool:
         return any(isinstance(value, str) for value in self.outcome.values[label][:1])

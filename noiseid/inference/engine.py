@@ -14,8 +14,10 @@ import numpy as np
 
 from noiseid.inference.batch import Outcome
 from noiseid.inference.noises import Noises, upper
+from noiseid.inference.outside import extreme_noise, strange_parents
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, anywhere, blank, take
+from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.mechanism import Mechanism, Pieces, Rule, flats
 from noiseid.planning.network import Node
 from noiseid.symbolic import measure
@@ -78,8 +80,10 @@ class Enumeration(Noises):
         table, rule, name = self.table, cast(Mechanism, self.batch.rule(node)), node.name
         kind = self.batch.model.kind(name)
         if kind.levels and not kind.labelled and not self.batch.exact:
-            for row in np.flatnonzero(~np.isin(self.batch.given[name], kind.levels))[:1]:
-                raise self.batch.impossible(name, row, f": it is {kind}, which kinds= or the model's text can change")
+            unknown = np.flatnonzero(~np.isin(self.batch.given[name], kind.levels))
+            if len(unknown):
+                because = f": it is {kind}, which kinds= or the model's text can change"
+                self._drop(name, self.batch.impossible(name, unknown[0], because), unknown)
         additive = rule.additive if isinstance(rule, Equation) else ()
         solvable = [n for n in rule.noises if self.is_open(n) and (n in additive or not self.finite(n))]
         shared = self.batch.model.shared
@@ -115,18 +119,25 @@ class Enumeration(Noises):
                 table.reweigh(logs)
         if table.row is rows:
             return
-        for row in np.setdiff1d(rows, np.r_[table.row, np.flatnonzero(self.left)])[:1]:
-            needed = found[rows == row] if isinstance(found, np.ndarray) else np.zeros(0)
+        lost = np.setdiff1d(rows, np.r_[table.row, np.flatnonzero(self.left)])
+        if len(lost):
+            needed = found[rows == lost[0]] if isinstance(found, np.ndarray) else np.zeros(0)
             if own and needed.shape == (1,) and not blank(needed).any():
-                self.refuse(node, row, f": {own} would be {needed[0]}, which {self.laws[own]} never gives")
-            self.refuse(node, row, "")
+                self.refuse(node, lost, f": {own} would be {needed[0]}, which {self.laws[own]} never gives")
+            else:
+                self.refuse(node, lost, "")
 
     def abduct_jointly(self, node: Node, rule: Equation) -> bool:
         """Handle evidence that no one noise is sure to account for, if that takes more than solving for one."""
         return False
 
-    def refuse(self, node: Node, row: int, because: str) -> None:
-        raise self.batch.impossible(node.name, row, because)
+    def refuse(self, node: Node, rows: Array, because: str) -> None:
+        """Deal with the rows of which no particle fits the node's evidence."""
+        self.batch.refuse(node.name, self.batch.impossible(node.name, rows[0], because), rows)
+
+    def _drop(self, name: str, error: NoiseIdError, rows: Array) -> None:
+        self.batch.refuse(name, error, rows)
+        self.table.select(~np.isin(self.table.row, rows))
 
     # Action and prediction
 
@@ -161,10 +172,14 @@ class Enumeration(Noises):
         inputs = {name: column[part] for name, column in (self._inputs(node) | stand_ins).items()}
         rows, result = table.row[part], rule.predict(inputs)
         result = np.broadcast_to(result, (len(rows), *result.shape[1:]))
-        result = self._checked(node, result.astype(object) if self.batch.exact else result, rows)
-        self.batch.note_range(node, inputs, rows)
-        if self._twin(at):  # the noise was abducted at the factual parents
-            self.batch.note_range(node, {p: table[p][part] for p, source in node.inputs.items() if source != p}, rows)
+        result = result.astype(object) if self.batch.exact else result
+        undefined = anywhere(~np.isfinite(result)) if result.dtype == float else blank(result)
+        if undefined.any():
+            self._drop(node.name, self._undefined(node, rows[undefined][0]), np.unique(rows[undefined]))
+            self._predict(at, node)
+            return
+        result = self._checked(node, result, rows)
+        self._watch(at, node, changed)
         if at in self.network.rewritten and node.name in table:
             result = np.where(close(result, table[node.name], 0.0, 1e-12), table[node.name], result)
         if part is changed:
@@ -173,14 +188,32 @@ class Enumeration(Noises):
             result = whole
         table.values[at] = result
 
+    def _watch(self, at: str, node: Node, changed: Array) -> None:
+        """Note the rows in which a fitted mechanism was run outside its training data."""
+        if not (fit := self.batch.watched(node)):
+            return
+        table, part = self.table, self.witnesses(changed)
+        rows, weights = table.row[part], floats(table.weight[part])
+        causes = strange_parents(node.name, fit, {parent: table[key][part] for parent, key in node.inputs.items()})
+        self.batch.note(causes, rows, weights)
+        if self._twin(at):  # the noise was abducted at the factual parents
+            causes = strange_parents(node.name, fit, {parent: table[parent][part] for parent in node.inputs})
+            for noise, law in node.rule.noises.items():
+                if law == STANDARD_NORMAL and noise in table:
+                    causes |= extreme_noise(node.name, fit, *(end[part] for end in self.span(noise)))
+            self.batch.note(causes, rows, weights)
+
+    def witnesses(self, particles: Array) -> Array | slice:
+        """Enough of these particles to tell what is likely in each row."""
+        return slice(None) if particles.all() else particles
+
+    def _undefined(self, node: Node, row: int) -> NoiseIdError:
+        return NoiseIdError(
+            f"{node.name} would be undefined{self.batch.where(self.batch.ids[row])}: its equation leaves its domain "
+            "or overflows, as log(-1), 1/0 and a probability of 2 do. Check the intervention."
+        )
+
     def _checked(self, node: Node, result: Array, rows: Array) -> Array:
-        undefined = anywhere(~np.isfinite(result)) if result.dtype == float else blank(result)
-        if undefined.any():
-            where = self.batch.where(self.batch.ids[rows[undefined.argmax()]])
-            raise NoiseIdError(
-                f"{node.name} would be undefined{where}: its equation leaves its domain or overflows, as "
-                "log(-1), 1/0 and a probability of 2 do. Check the intervention."
-            )
         kind = self.batch.model.kind(node.name)
         if result.shape[1:] != kind.shape and kind.shape:
             raise NoiseIdError(f"The intervention on {node.name} must give values of the shape {kind.shape}.")

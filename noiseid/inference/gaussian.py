@@ -10,8 +10,10 @@ import numpy as np
 import sympy
 
 from noiseid.inference.batch import Batch, Outcome
+from noiseid.inference.outside import extreme_noise, strange_parents
 from noiseid.inference.particles import divided
 from noiseid.model.kind import Array
+from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.mechanism import Mechanism, Pieces
 from noiseid.planning.network import Node
 from noiseid.symbolic import expressions as ex
@@ -97,7 +99,8 @@ class Conditioning:
                     self.known[source] = means[name]
         inputs = {name: self._rows(self.known[source]) for name, source in sources.items() if source in self.known}
         unknown = tuple(name for name in sources if name not in inputs)
-        self.batch.note_range(node, inputs | means, np.arange(len(self.batch)))
+        if at != node.name:
+            self._watch(node, inputs | means)
         if not unknown and not observed:
             self.known[at] = rule.predict(inputs)
             return True
@@ -119,6 +122,23 @@ class Conditioning:
         if observed:
             self._observe(at, form)
         return True
+
+    def _watch(self, node: Node, inputs: dict[str, Array]) -> None:
+        """Note the rows in which a fitted mechanism is run outside its training data, going by their means."""
+        if not (fit := self.batch.watched(node)):
+            return
+        rows = np.arange(len(self.batch))
+        self.batch.note(strange_parents(node.name, fit, {name: self._rows(x) for name, x in inputs.items()}), rows)
+        if node.name in self.batch.network.nodes:  # the noise was abducted at the factual parents
+            factual = {name: self.known.get(name) for name in node.inputs}
+            for name in [name for name, values in factual.items() if values is None and name in self.forms]:
+                factual[name] = self._moments(self.forms[name])[0]
+            known = {name: self._rows(values) for name, values in factual.items() if values is not None}
+            causes = strange_parents(node.name, fit, known)
+            for noise, law in node.rule.noises.items():
+                if law == STANDARD_NORMAL and noise in inputs:
+                    causes |= extreme_noise(node.name, fit, self._rows(inputs[noise]), self._rows(inputs[noise]))
+            self.batch.note(causes, rows)
 
     def _solve(self, node: Node, rule: Mechanism, noise: str, inputs: dict[str, Array]) -> bool:
         """Abduct a noise of any law, if exactly one value fits each row."""

@@ -33,6 +33,8 @@ MIN_EFFECTIVE = 100
 """A row gets more draws until this many, or a quarter of those asked for if that is fewer, are effective."""
 CELLS = 200_000
 FEW_ATOMS = 16
+WITNESSES = 25
+"""Of every 200 draws, this many are tested for lying outside the training data."""
 
 
 class Sampling(Enumeration):
@@ -137,8 +139,11 @@ class Sampling(Enumeration):
         self.table.values[noise] = sampler(self.uniforms)
         self.random.add(noise)
 
-    def refuse(self, node: Node, row: int, because: str) -> None:
+    def refuse(self, node: Node, rows: Array, because: str) -> None:
         self.culprit = node.name
+
+    def witnesses(self, particles: Array) -> Array | slice:
+        return particles & (self.table.slot % self.draws < WITNESSES * max(self.draws // 200, 1))
 
     def tidy(self, at: str, node: Node, unused: list[str]) -> None:
         """Keep one of the particles into which a draw has branched, with the weight of them all."""
@@ -187,11 +192,15 @@ def sample(batch: Batch, draws: int, seed: int, needed: float | None = None) -> 
             good = outcome.draws >= needed
             poor = ~np.isin(part.ids, outcome.row[good])
             yield outcome[good]
+        if batch.caveats.refusals:
+            poor &= ~batch.caveats.blank[part.ids]
         if poor.any() and (draws >= MAX_DRAWS or 8 * draws * width * len(batch.network.nodes) > MAX_WORK):
-            raise NoiseIdError(
+            error = NoiseIdError(
                 f"The evidence{batch.where(part.ids[poor][0])} is impossible, or too unlikely to sample: fewer "
                 f"than {needed:g} of {draws:,} draws fit {engine.culprit or 'it'}. Check the values, or observe "
                 "more of the hidden variables."
             )
-        if poor.any():
+            stated = engine.culprit and engine.culprit not in batch.model.fits
+            batch.caveats.refuse(error, part.ids[poor], forgivable=not stated)
+        elif poor.any():
             yield from sample(part[poor], min(draws * 8, MAX_DRAWS), seed, needed)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from noiseid.inference.batch import Batch, Outcome
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.formulas import derive
 from noiseid.inference.gaussian import condition
 from noiseid.inference.noises import TooMany
-from noiseid.model.errors import NoiseIdError, listing, warn
+from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, blank
 from noiseid.model.model import Model
 from noiseid.model.projection import Projection
@@ -33,6 +33,12 @@ CELLS = 2**22
 STATES = {"unit": 100_000, "table": 2_000}
 """The most joint states that are enumerated for one row; past that it is sampled."""
 DRAWS = {"unit": 20_000, "table": 200, "shaped": 32}
+PROBE_DRAWS = 16
+"""Enough to show that an answer is uncertain."""
+
+
+Odd = tuple[NoiseIdError, Array]
+"""What is wrong with the first of some cells whose values their variable cannot take, and the rows of them all."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,21 @@ class Evidence:
     unit: Mapping[str, Any] | None = None
     """For one unit, its values as they were given."""
     where: Callable[[int], str] = field(default=lambda row: "")
+    odd: Callable[[str], Odd | None] = field(default=lambda name: None)
+    """For a column that has been read, the cells that were blanked in it."""
 
 
-def plans(model: Model, query: Query, evidence: Evidence, known: dict[Observed, Plan]) -> Iterator[tuple[Plan, Array]]:
+class Solution(NamedTuple):
+    outcome: Outcome
+    """It lacks the rows that are left blank."""
+    groups: list[tuple[Plan, Array]]
+    """The plans, each with the rows that it served."""
+    caveats: Caveats
+
+
+def plans(
+    model: Model, query: Query, evidence: Evidence, known: dict[Observed, Plan], caveats: Caveats
+) -> Iterator[tuple[Plan, Array]]:
     """A plan for each group of rows. A blank is unobserved, which may bring further columns into play."""
     groups = [(evidence.observed, np.arange(evidence.rows))]
     for observed, ids in groups:
@@ -54,7 +72,16 @@ def plans(model: Model, query: Query, evidence: Evidence, known: dict[Observed, 
             plan = Plan(model, query, observed, evidence.unit)
         else:
             plan = known.setdefault(observed, Plan(model, query, observed))
-        blanks = {name: blank(evidence.column(name)) for name in sorted(plan.columns)} if evidence.unit is None else {}
+        read = sorted(plan.columns) if evidence.unit is None else []
+        try:
+            blanks = {name: blank(evidence.column(name)) for name in read}
+        except NoiseIdError as error:
+            caveats.refuse(error, ids, forgivable=observed != evidence.observed)
+            continue
+        for fault, odd in filter(None, map(evidence.odd, read)):
+            if (lost := np.isin(ids, odd)).any():
+                caveats.refuse(fault, ids[lost])
+                ids = ids[~lost]
         gaps = {name: missing[ids] for name, missing in blanks.items() if missing.any()}
         if not any(map(np.any, gaps.values())):
             yield plan, ids
@@ -77,40 +104,56 @@ def solve(
     seed: int = 0,
     progress: Callable[[float], None] = lambda share: None,
     known: dict[Observed, Plan] | None = None,
-) -> tuple[Outcome, list[tuple[Plan, Array]]]:
-    """The outputs' law in each row, and the plans that served the rows.
+    watching: bool = True,
+) -> Solution:
+    """The outputs' law in each row.
 
-    With `draws=0` nothing is sampled, and a row that would need it is refused. `known` keeps this
-    query's plans for the next call.
+    `draws=0` is for a caller that wants only certain answers: the first row that is not certain ends the sampling.
+    `known` keeps this query's plans for the next call. On a fitted model, a table's row that cannot be answered is
+    left blank; the caller has to announce the caveats.
     """
     model, parts, done = projection.model, list[Outcome](), 0
-    outside: dict[str, list[Array]] = {}
+    caveats = Caveats(evidence.rows, forgiving=bool(model.fits) and evidence.unit is None, watching=watching)
     projection.check_query(query)
-    groups = list(plans(model, query, evidence, {} if known is None else known))
-    check_mechanisms(groups, evidence.where)
-    for plan, ids in groups:
+    groups = list(plans(model, query, evidence, {} if known is None else known, caveats))
+    # What goes wrong only because a row has blanks need not cost the other rows.
+    optional = [caveats.forgiving and plan.observed != evidence.observed for plan, _ in groups]
+    check_mechanisms([group for group, spared in zip(groups, optional, strict=True) if not spared], evidence.where)
+    for (plan, ids), spared in zip(groups, optional, strict=True):
         network = plan.network
         width = max((math.prod(model.kind(name).shape) for name in plan.mechanisms | plan.columns), default=1)
         form = "shaped" if width > 1 else "table" if evidence.unit is None else "unit"
         step = max(1, CELLS // max(width, len(network.nodes), 128))
+        count = DRAWS[form] if draws is None else draws or PROBE_DRAWS * spared
         for start in range(0, len(ids), step):
-            rows = batch(plan, evidence, ids[start : start + step], outside)
+            chunk = ids[start : start + step]
             try:
-                found = list(_solve(rows, STATES.get(form, 64), DRAWS[form] if draws is None else draws, seed))
-            except measure.Lawless as error:
-                blanks = sorted(plan.observed.names - evidence.observed.names)
-                gaps = f"There is no value for {listing(blanks, 5)}{evidence.where(ids[0])}. " if blanks else ""
-                raise NoiseIdError(f"{gaps}{error}") from None
-            if projection.confounded and any(len(p.doubtful(label)) for p in found for label in p.values):
-                projection.check_joint(plan.mechanisms, plan.observed)
-            parts, done = parts + found, done + len(rows)
+                check_mechanisms([(plan, chunk)], evidence.where)
+                rows = batch(plan, evidence, chunk, caveats)
+                parts += _solve_batch(projection, plan, evidence, rows, STATES.get(form, 64), count, seed)
+            except NoiseIdError as error:
+                caveats.refuse(error, chunk, forgivable=spared)
+            done += len(chunk)
             progress(done / evidence.rows)
-    _warn_outside(model, outside, evidence)
     empty = {
         name: np.zeros(0, object if model.kind(name).labelled else float)
         for name in (*query.targets, *query.quantities)
     }
-    return Outcome.join(parts or [Outcome.certain(np.zeros(0, int), empty, False)]), groups
+    return Solution(Outcome.join(parts or [Outcome.certain(np.zeros(0, int), empty, False)]), groups, caveats)
+
+
+def _solve_batch(
+    projection: Projection, plan: Plan, evidence: Evidence, rows: Batch, states: int, draws: int, seed: int
+) -> list[Outcome]:
+    try:
+        found = list(_solve(rows, states, draws, seed))
+    except measure.Lawless as error:
+        blanks = sorted(plan.observed.names - evidence.observed.names)
+        gaps = f"There is no value for {listing(blanks, 5)}{evidence.where(rows.ids[0])}. " if blanks else ""
+        raise NoiseIdError(f"{gaps}{error}") from None
+    if projection.confounded and any(len(part.doubtful(label)) for part in found for label in part.values):
+        projection.check_joint(plan.mechanisms, plan.observed)
+    return found
 
 
 class MissingMechanisms(NoiseIdError):
@@ -137,7 +180,7 @@ def check_mechanisms(groups: list[tuple[Plan, Array]], where: Callable[[int], st
     raise error
 
 
-def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Array]]) -> Batch:
+def batch(plan: Plan, evidence: Evidence, ids: Array, caveats: Caveats | None = None) -> Batch:
     model, network = plan.model, plan.network
     for at, value in network.settings.items():
         if value is None:
@@ -170,7 +213,7 @@ def batch(plan: Plan, evidence: Evidence, ids: Array, outside: dict[str, list[Ar
         else np.full(len(ids), value, object if exact or isinstance(value, str) else float)
         for at, value in values.items()
     }
-    return Batch(model, network, ids, given, exact, evidence.where, outside)
+    return Batch(model, network, ids, given, exact, evidence.where, caveats or Caveats())
 
 
 def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome]:
@@ -195,11 +238,11 @@ def _solve(batch: Batch, states: int, draws: int, seed: int) -> Iterator[Outcome
     from noiseid.inference.sampling import sample  # it loads pandas
 
     if not draws:  # a few draws for one row show the uncertainty, or that the evidence is impossible
-        *_, probe = sample(rest[:1].in_floats(), 16, seed, needed=1)
-        if any(len(probe.doubtful(label)) for label in probe.values):
-            yield probe
-            return
-    yield from sample(rest.in_floats(), draws or 16, seed)
+        for probe in sample(rest[:1].in_floats(), PROBE_DRAWS, seed, needed=1):
+            if any(len(probe.doubtful(label)) for label in probe.values):
+                yield probe
+                return
+    yield from sample(rest.in_floats(), draws or PROBE_DRAWS, seed)
 
 
 def _cancelled(batch: Batch, seed: int) -> Outcome | None:
@@ -224,18 +267,5 @@ def _cancelled(batch: Batch, seed: int) -> Outcome | None:
     if all(laws.values()) and any(bounded):
         from noiseid.inference.sampling import sample
 
-        list(sample(batch.in_floats(), 16, seed, needed=1))
+        list(sample(batch.in_floats(), PROBE_DRAWS, seed, needed=1))
     return Outcome.certain(batch.ids, values, batch.exact)
-
-
-def _warn_outside(model: Model, outside: Mapping[str, list[Array]], evidence: Evidence) -> None:
-    if not outside:
-        return
-    flagged = np.zeros(evidence.rows, bool)
-    for rows in chain(*outside.values()):
-        flagged[rows] = True
-    ranges = {name: span for fit in model.fits.values() for name, span in fit.ranges.items()}
-    spans = listing((f"{name} (seen from {ranges[name][0]:.6g} to {ranges[name][1]:.6g})" for name in outside), 5, "or")
-    warn(
-        f"In {flagged.sum():,} of {evidence.rows:,} rows the answer extrapolates: {spans} is outside the training data."
-    )

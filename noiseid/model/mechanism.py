@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.law import Law
+from noiseid.model.support import Support
 
 State = Mapping[str, Any]
 """What is saved of a mechanism: JSON values and numeric arrays, in nested dicts and lists."""
@@ -142,3 +144,7 @@ class Fit:
     """A summary of where the parents lay jointly."""
     span: tuple[float, ...] = ()
     """The least and greatest training value of the variable itself, if it is numeric."""
+
+    @cached_property
+    def region(self) -> Support:
+        return Support(self.support)

@@ -33,7 +33,7 @@ def possible(model: Model, evidence: Evidence, seed: int) -> Finding:
     unchecked = [name for name in plan.unit if name not in plan.network.nodes]
     method = "abducting every noise"
     try:
-        rows = batch(plan, evidence, np.arange(1), {})
+        rows = batch(plan, evidence, np.arange(1))
         if Enumeration(rows, STATES["unit"]).run() is None and condition(rows) is None:
             method = "sampling every noise"
             list(sample(rows.in_floats(), 1_000, seed, needed=1))

@@ -83,7 +83,7 @@ def test_bad_input_is_refused(options, message):
 
 
 def test_parents_can_be_outside_jointly_while_each_is_in_its_range():
-    rows = pd.DataFrame({"X": [1.5, 1.5, -1.5], "W": 3.0, "Y": 0.0}, index=list("abc"))
+    rows = pd.DataFrame({"X": [1.5, 1.5, -1.5], "W": [3.1, 3.1, -3.1], "Y": [10, 10, -10]}, index=list("abc"))
     assert ni.outside(MODEL, rows, do={"W": [3, -3, -3]}).to_dict() == {"a": False, "b": True, "c": False}
     assert ni.outside(MODEL, UNIT, do="X = 50") is True
     assert not ni.outside(TRUTH, UNIT, do="X = 50")  # an equation has no training data

@@ -131,7 +131,9 @@ def test_an_audit_sees_through_a_proxy(model):
     audit = model.audit(rows, proxy, do="sex <- flip(sex)")
     assert not audit.fair and audit.affected == 1 and (audit.change[rows.sex == "f"] > 0).all()
     assert model.audit(rows, blind, do="sex <- flip(sex)").fair
-    assert model.audit(rows.assign(id=1.0), lambda x: x.id * x.age, do="sex = f", features=["id", "age"]).fair
+    assert model.audit(
+        rows.assign(id=1.0), lambda x: x.id * x.age, do="sex = f", features=["id", "age"], fixed="id"
+    ).fair
 
 
 def test_dask_gives_the_same_whatever_the_partitions(model):
@@ -160,5 +162,5 @@ def test_other_forms_hide_no_value_by_accident():
 
 def test_a_predictor_gets_other_columns_as_they_are(model):
     rows = people().assign(day=pd.date_range("2020-01-01", periods=600)).drop(columns="other")
-    audit = model.audit(rows, lambda x: x.day.dt.day * (x.sex == "f"), do="sex = m")
+    audit = model.audit(rows, lambda x: x.day.dt.day * (x.sex == "f"), do="sex = m", fixed="day")
     assert audit.change.tolist() == (-rows.day.dt.day * (rows.sex == "f")).tolist()

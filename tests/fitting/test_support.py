@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from noiseid.fitting.kinds import infer
-from noiseid.fitting.support import outside, summarise
+from noiseid.inference.outside import strange_parents
 from noiseid.model.mechanism import Fit
+from noiseid.model.support import summarise
 
 
 def labels(*words):
@@ -31,6 +32,10 @@ def pairs(rng, n):
 def skewed(rng, n):
     x = rng.lognormal(size=n)
     return {"a": x, "b": x * rng.lognormal(0, 0.2, n), "c": rng.normal(size=n)}
+
+
+def outside(fit, parents):
+    return np.any([np.zeros(len(parents["a"]), bool), *strange_parents("y", fit, parents).values()], axis=0)
 
 
 def fitted(parents):

@@ -91,7 +91,7 @@ def test_the_sampler_comes_within_five_standard_errors_of_the_oracle():
         plan = ni.plan(problem.scm, do=problem.do, targets=problem.targets, evidence=problem.evidence)
         if not plan.network.nodes:
             continue
-        rows = batch(plan, Evidence(1, plan.observed, None, plan.unit), np.arange(1), {})
+        rows = batch(plan, Evidence(1, plan.observed, None, plan.unit), np.arange(1))
         (outcome,) = (each for each in sample(rows.in_floats(), 4_000, seed=0) if len(each.row))
         assert problem.answer.fits(Answer.of(outcome)), problem
     assert not Answer({(0,): 0.5, (1,): 0.5}).fits(Answer({(0,): 0.55, (1,): 0.45}, draws=4_000))

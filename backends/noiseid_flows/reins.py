@@ -1,0 +1,97 @@
+"""Hold a flexible flow near its variable's range, for as long as each parent is within its own.
+
+Parents that are each ordinary can be a combination that no row had. Curves and products that were learnt
+elsewhere add up to anything there, and a logarithm or a warp then magnifies it. A trend is another matter:
+the range widens fast as a parent leaves its own, and a flow that is straight on its scale gets none.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noiseid.fitting.rising import Span, Wrapper, span
+from noiseid.model.kind import Array, Columns, take
+from noiseid.model.mechanism import Mechanism, State, Training
+from noiseid.model.support import Support, summarise
+from noiseid_flows.flow import Flow
+
+SLACK = 0.05
+"""How far a held value may pass its range, as a share of that."""
+GROWTH = 5.0
+"""With a parent b of its ranges beyond its own, the range is wider by exp(GROWTH * b) - 1 of itself each way."""
+FAMILIAR, LOOSEST = 0.6, 0.07
+"""For parents no stranger than that, the hold has only that share of its strength."""
+
+
+@dataclass(frozen=True)
+class Reined(Wrapper):
+    """An excess e over the range `ends` becomes e / (1 + e * tightness), which stays below 1 / tightness."""
+
+    TAG = "Reined"
+
+    ends: tuple[float, float]
+    ranges: dict[str, list[float]]
+    """Of the parents that are numbers."""
+    support: Support
+
+    def _excess(self, value: Array, inputs: Columns) -> tuple[Array, Array, Array]:
+        """The rows beyond the range, the ends that they passed, and how tightly each is held."""
+        low, high = self.ends
+        rows = np.flatnonzero((value < low) | (value > high))
+        if not len(rows):
+            return rows, value[rows], value[rows]
+        parents, beyond = take(inputs, rows), np.zeros(len(rows))
+        for name, (least, most) in self.ranges.items():
+            beyond = np.maximum(beyond, abs(parents[name] - np.clip(parents[name], least, most)) / (most - least))
+        room = (high - low) * np.expm1(np.minimum(GROWTH * beyond, 600))
+        hold = np.interp(self.support.strangeness(parents), [FAMILIAR, 1], [LOOSEST, 1])
+        return rows, np.clip(value[rows], low - room, high + room), hold / (SLACK * (high - low))
+
+    def predict(self, inputs: Columns) -> Array:
+        values = np.array(self.inner.predict(inputs))
+        rows, ends, tightness = self._excess(values, inputs)
+        excess = values[rows] - ends
+        values[rows] = ends + excess / (1 + abs(excess) * tightness)
+        return values
+
+    def _released(self, value: Array, inputs: Columns) -> tuple[Array, Array]:
+        """The inner mechanism's value, NaN if none gives this one; and the slope of that map."""
+        rows, ends, tightness = self._excess(value, inputs)
+        excess = value[rows] - ends
+        left = 1 - abs(excess) * tightness
+        left[left <= 0] = np.nan
+        free, slope = value.astype(float), np.ones(len(value))
+        free[rows], slope[rows] = ends + excess / left, left**-2
+        return free, slope
+
+    def span(self, value: Array, inputs: Columns) -> Span:
+        return span(self.inner, self._released(value, inputs)[0], inputs)
+
+    def log_prob(self, value: Array, inputs: Columns) -> Array:
+        free, slope = self._released(value, inputs)
+        return np.where(np.isnan(free), -np.inf, self.inner.log_prob(free, inputs) + np.log(slope))
+
+    def state(self) -> State:
+        return {**super().state(), "ends": list(self.ends), "ranges": self.ranges, "support": self.support.state}
+
+    @classmethod
+    def load(cls, inner: Mechanism, state: State) -> Reined:
+        return cls(inner, tuple(state["ends"]), state["ranges"], Support(state["support"]))
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+
+def reined(flow: Flow, training: Training) -> Mechanism:
+    """The flow, held unless it is a line on its scale, or a polynomial on the plain one."""
+    slots = {slot for slot, _ in flow.conditioner.weights}
+    plain = not flow.link.curved and slots.isdisjoint(["warp", "bounds"])
+    trusted = {"main", "product"} if plain else {"main"}
+    if all(block[0] in trusted for slot, block in flow.conditioner.weights if slot == "location"):
+        return flow
+    numbers = {name: column for name, column in training.parents.items() if column.dtype == float}
+    ranges = {name: [float(x.min()), float(x.max())] for name, x in numbers.items() if np.ptp(x)}
+    ends = float(training.values.min()), float(training.values.max())
+    return Reined(flow, ends, ranges, Support(summarise(training.parents, training.kinds)))

@@ -1,0 +1,85 @@
+"""What an answer has to own up to: the rows outside the training data, and the rows left blank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from noiseid.model.errors import NoiseIdError, warn
+from noiseid.model.kind import Array
+
+
+@dataclass
+class Caveats:
+    """The solvers fill it in as they go. Rows are positions in the evidence."""
+
+    rows: int = 0
+    forgiving: bool = False
+    """Whether a row that a fitted mechanism cannot answer is left blank. Otherwise the whole call is refused."""
+    watching: bool = False
+    """Whether rows outside the training data are sought."""
+    extrapolated: list[tuple[str, Array]] = field(default_factory=list)
+    """Causes in words, each with some rows that it applies to."""
+    refusals: list[tuple[NoiseIdError, Array]] = field(default_factory=list)
+    """Errors, each with the rows that it leaves blank. Its message names the first."""
+
+    def refuse(self, error: NoiseIdError, rows: Array, forgivable: bool = True) -> None:
+        if not (self.forgiving and forgivable):
+            raise error
+        self.refusals.append((error, rows))
+
+    def _mask(self, parts: Iterable[Array]) -> Array:
+        mask = np.zeros(self.rows, bool)
+        for rows in parts:
+            mask[rows] = True
+        return mask
+
+    @property
+    def blank(self) -> Array:
+        return self._mask(rows for _, rows in self.refusals)
+
+    @property
+    def outside(self) -> Array:
+        return self._mask(rows for _, rows in self.extrapolated) & ~self.blank
+
+    @classmethod
+    def join(cls, parts: Sequence[Caveats]) -> Caveats:
+        """For a table that was answered in these parts, one after another."""
+        whole = cls()
+        for part in parts:
+            whole.extrapolated += [(cause, rows + whole.rows) for cause, rows in part.extrapolated]
+            whole.refusals += [(error, rows + whole.rows) for error, rows in part.refusals]
+            whole.rows += part.rows
+        return whole
+
+    def announce_blanks(self) -> None:
+        """Warn of the rows left blank. If that is all of them there is no answer, so refuse."""
+        if not self.refusals:
+            return
+        error, _ = min(self.refusals, key=lambda refusal: refusal[1].min())
+        count = int(self.blank.sum())
+        if count == self.rows:
+            raise error
+        warn(f"In {count:,} of {self.rows:,} rows the answer is left blank. {'The first: ' * (count > 1)}{error}")
+
+    def announce(self) -> None:
+        """Warn once of the rows left blank, and once of those outside the data, with the commonest causes first."""
+        self.announce_blanks()
+        if not self.extrapolated or not (outside := self.outside).any():
+            return
+        counts = dict.fromkeys((cause for cause, _ in self.extrapolated), 0)
+        for cause, rows in self.extrapolated:
+            counts[cause] += int(outside[rows].sum())
+        causes = sorted(filter(counts.get, counts), key=lambda cause: -counts[cause])
+        more = f"; and {len(causes) - 3} more" if causes[3:] else ""
+        warn(f"In {outside.sum():,} of {self.rows:,} rows the answer extrapolates: {'; '.join(causes[:3])}{more}.")
+
+    def spread(self, values: Array, answered: Array) -> Array:
+        """A figure for every row, from those of the answered rows."""
+        if len(answered) == self.rows:
+            return values
+        whole = np.full((self.rows, *values.shape[1:]), np.nan, object if values.dtype == object else float)
+        whole[answered] = values
+        return whole
