@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from noiseid.fitting.encoding import Number
 from noiseid.fitting.rising import Span, Wrapper, span
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.mechanism import Mechanism, State, Training
@@ -21,6 +22,8 @@ SLACK = 0.05
 """How far a held value may pass its range, as a share of that."""
 GROWTH = 5.0
 """With a parent b of its ranges beyond its own, the range is wider by exp(GROWTH * b) - 1 of itself each way."""
+LONG_TAIL = 5.0
+"""A parent's tail that reaches this many spreads has too few rows to show a trend that a curved scale may magnify."""
 FAMILIAR, LOOSEST = 0.6, 0.07
 """For parents no stranger than that, the hold has only that share of its strength."""
 
@@ -32,8 +35,8 @@ class Reined(Wrapper):
     TAG = "Reined"
 
     ends: tuple[float, float]
-    ranges: dict[str, list[float]]
-    """Of the parents that are numbers."""
+    trends: dict[str, list[float]]
+    """For each parent that is a number: the values past which it widens the range, and its own range's width."""
     support: Support
 
     def _excess(self, value: Array, inputs: Columns) -> tuple[Array, Array, Array]:
@@ -43,8 +46,8 @@ class Reined(Wrapper):
         if not len(rows):
             return rows, value[rows], value[rows]
         parents, beyond = take(inputs, rows), np.zeros(len(rows))
-        for name, (least, most) in self.ranges.items():
-            beyond = np.maximum(beyond, abs(parents[name] - np.clip(parents[name], least, most)) / (most - least))
+        for name, (least, most, width) in self.trends.items():
+            beyond = np.maximum(beyond, abs(parents[name] - np.clip(parents[name], least, most)) / width)
         room = (high - low) * np.expm1(np.minimum(GROWTH * beyond, 600))
         hold = np.interp(self.support.strangeness(parents), [FAMILIAR, 1], [LOOSEST, 1])
         return rows, np.clip(value[rows], low - room, high + room), hold / (SLACK * (high - low))
@@ -74,11 +77,11 @@ class Reined(Wrapper):
         return np.where(np.isnan(free), -np.inf, self.inner.log_prob(free, inputs) + np.log(slope))
 
     def state(self) -> State:
-        return {**super().state(), "ends": list(self.ends), "ranges": self.ranges, "support": self.support.state}
+        return {**super().state(), "ends": list(self.ends), "trends": self.trends, "support": self.support.state}
 
     @classmethod
     def load(cls, inner: Mechanism, state: State) -> Reined:
-        return cls(inner, tuple(state["ends"]), state["ranges"], Support(state["support"]))
+        return cls(inner, tuple(state["ends"]), state["trends"], Support(state["support"]))
 
     def __str__(self) -> str:
         return str(self.inner)
@@ -91,7 +94,12 @@ def reined(flow: Flow, training: Training) -> Mechanism:
     trusted = {"main", "product"} if plain else {"main"}
     if all(block[0] in trusted for slot, block in flow.conditioner.weights if slot == "location"):
         return flow
-    numbers = {name: column for name, column in training.parents.items() if column.dtype == float}
-    ranges = {name: [float(x.min()), float(x.max())] for name, x in numbers.items() if np.ptp(x)}
+    trends = {}
+    for parent in flow.conditioner.parents:
+        column = training.parents[parent.name]
+        if isinstance(parent, Number) and np.ptp(column):
+            extremes = np.array([column.min(), column.max()])
+            sparse = (abs(parent.read(extremes)) > LONG_TAIL) & (not plain)
+            trends[parent.name] = [*np.where(sparse, [-np.inf, np.inf], extremes).tolist(), float(np.ptp(column))]
     ends = float(training.values.min()), float(training.values.max())
-    return Reined(flow, ends, ranges, Support(summarise(training.parents, training.kinds)))
+    return Reined(flow, ends, trends, Support(summarise(training.parents, training.kinds)))

@@ -70,8 +70,9 @@ def recording(training: Training, ties: bool) -> Recording:
 
 
 def _abrupt(counts: Array) -> bool:
-    """Whether the first value is common, and about as common as the next ones. A tail would thin out."""
-    return len(counts) > 2 and counts[0] >= max(2 * FEWEST_TIED, np.median(counts[1:6]) / 2)
+    """Whether rows pile up on the first value, or are common there and no rarer than beside it, as in no tail."""
+    first, beside = counts[0], counts[1:6]
+    return len(beside) > 1 and (first > 3 * beside.max() or first >= max(2 * FEWEST_TIED, np.median(beside) / 2))
 
 
 def _round_ceiling(values: Array) -> float:

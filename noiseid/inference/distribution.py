@@ -221,7 +221,11 @@ class Distribution:
     def _by_row(self, figures: Array, label: str, outcome: Outcome | None = None) -> Any:
         """Present a figure for each row that the outcome answers."""
         outcome = outcome or self.outcome
-        return self.present(self.caveats.spread(figures, outcome.row[outcome.starts]), label)
+        rows = outcome.row[outcome.starts]
+        if self.caveats.refusals:  # an event may read fewer columns than the targets do
+            answered = ~self.caveats.blank[rows]
+            figures, rows = figures[answered], rows[answered]
+        return self.present(self.caveats.spread(figures, rows), label)
 
     def _labelled(self, label: str) -> bool:
         return any(isinstance(value, str) for value in self.outcome.values[label][:1])

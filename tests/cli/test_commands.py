@@ -132,3 +132,24 @@ def test_the_file_behind_standard_input_is_an_input(tmp_path):
     words = [sys.executable, "-Im", "noiseid", "answer", LINEAR, "-", "--do", "W = 0", "-o", path]
     with path.open() as rows:
         assert "also an input" in subprocess.run(words, stdin=rows, capture_output=True, text=True).stderr
+
+
+@pytest.mark.filterwarnings("default::noiseid.NoiseIdWarning")
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_odd_cells_leave_their_rows_blank_and_are_counted_over_all_chunks(run, tmp_path, monkeypatch, output):
+    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    rows = ni.SCM.parse(LINEAR).sample(2_001, seed=0)
+    rows = rows.assign(site=["a", "b", "c"] * 667, ok=rows.Y > 3 * rows.W, grade=rows.Y.clip(-1, 1).round().astype(int))
+    model = ni.fit("X, site -> W -> ok, grade", rows, do=["X"], backend="linear")
+    model.save(tmp_path / "model.nid")
+    flagged = ni.outside(model, rows, do="X <- X + 1")
+    rows["W"] = rows.W.astype(object)
+    rows.loc[3, "W"], rows.loc[[1_500, 2_000], "site"] = "broken", "z"
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    status, _, err = run("answer", "model.nid", "in.csv", "--do", "X <- X + 1", "-o", output)
+    assert status == 0 and "In 3 of 2,001 rows the answer is left blank. The first: W is" in err
+    assert f"In {flagged.drop([3, 1_500, 2_000]).sum()} of 2,001 rows the answer extrapolates" in err
+    table = getattr(pd, f"read_{output[4:]}")(tmp_path / output)
+    assert table.W[3] == "broken"
+    for name in table.filter(like="_cf"):
+        assert table.index[table[name].isna()].tolist() == [3, 1_500, 2_000], name

@@ -139,12 +139,13 @@ def test_a_line_that_happens_to_be_positive_extrapolates():
     assert model.counterfactual(data, do={"X": -100}).Y.mean() == pytest.approx(-150, abs=6)
 
 
-def test_ties_make_no_spike():
+def test_heaps_get_their_own_probability_and_no_more():
     """Half of the values are rounded to a multiple of 12, as months are."""
     exact = np.exp(3 + 0.3 * X + 0.4 * E)
-    model, _ = fit(np.where(W > 0, 12 * np.ceil(exact / 12), np.ceil(exact)), parents={})
-    logs = model.log_prob(pd.DataFrame({"X": 0.0, "Y": [22.5, 24, 25.5]})).Y
-    assert logs[1] - logs[[0, 2]].mean() < 0.3
+    model, data = fit(np.where(W > 0, 12 * np.ceil(exact / 12), np.ceil(exact)), parents={})
+    for value in 22, 24, 25, 36:
+        chance = np.exp(model.log_prob(data.assign(Y=value)).Y).mean()
+        assert chance == pytest.approx(np.mean(value == data.Y), abs=0.01)
 
 
 def test_german_credit_is_no_worse_than_log_linear():

@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 splines = pytest.importorskip("nflows.transforms.splines")
 
 from noiseid_flows import layers  # noqa: E402
+from noiseid_flows.flow import Chain  # noqa: E402
 
 LAYERS = [
     (layers.Scale(), 1),
@@ -54,3 +55,24 @@ def test_one_bin_at_a_time_is_nflows_whole_spline():
         INPUTS, widths, heights, slopes.exp().expm1().log(), tail_bound=layers.BOUND, **least
     )
     assert torch.allclose(layers.QuadraticSpline()(INPUTS, raw)[0], whole)
+
+
+@pytest.mark.parametrize("layer", [layers.Scale(), layers.SinhArcsinh(), layers.Logit(-6, 6)], ids=type)
+def test_a_layer_is_precise_over_the_whole_range_that_it_admits(layer):
+    """At the corners of that range and throughout it, wherever the output is one that a likelihood could favour."""
+    low, high = np.array(layer.ranges, float).T[:, :, None]
+    shares = np.random.default_rng(0).choice(np.linspace(0, 1, 9), (len(low), 20 * len(INPUTS)))
+    context = torch.from_numpy(low + (high - low) * shares)
+    assert layer.admits(context) and not layer.admits(context + 0.1) and not layer.admits(context - 0.1)
+    inputs = INPUTS.repeat(20).requires_grad_()
+    outputs, log_slope = layer(inputs, context)
+    (slope,) = torch.autograd.grad(outputs.sum(), inputs)
+    finite = outputs.abs() < 1e100
+    assert finite.double().mean() > 0.9
+    assert torch.allclose(slope.log()[finite], log_slope[finite], atol=1e-5)
+    assert torch.allclose(layer.undo(outputs, context)[finite], inputs[finite], atol=1e-5)
+
+
+def test_the_likelihood_is_nil_outside_that_range():
+    outputs = {"scale": np.zeros((1, 1)), "tails": np.array([[0.0], [-40], [0]])}
+    assert Chain(-6, 6)(outputs, INPUTS.numpy())[0] == np.inf
