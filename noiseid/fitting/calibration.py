@@ -21,8 +21,9 @@ TOLERANCE = 0.5
 """A map follows the data's quantiles to within this many of their standard errors."""
 BULK, CHANCE = 2.0, 2.3
 """Within that many deviations of its centre, a noise is left alone if it is within that many standard errors."""
-END_SLOPE = 4.0
-"""Beyond a group's own rows a map is steep, so that little of the other groups' tails is lent to it."""
+END_SLOPES = {"hard": 30.0, "soft": 3.0}
+"""Beyond a level's own rows a map is steep, so that the other levels' tails are not lent to it. It is less so
+where groups blend, and for a variable with levels, whose unseen ones must stay possible."""
 
 Blend = tuple[Array, Array, Array]
 """For each row two maps, and the weight of the second."""
@@ -133,16 +134,22 @@ def calibrate(
         scores = np.zeros(len(examiner.strata))
         if law:
             scores = np.array([examiner.law(strata, spans) for strata in examiner.strata])
+        if law and not kind.levels:
+            extremes = examiner.extremes(whole)
+            scores = np.fmax(scores, [examiner.reach(strata, extremes) for strata in examiner.strata])
         if has_mean:
             residuals = examiner.residuals(whole)
             scores = np.fmax(scores, [examiner.mean(strata, residuals) for strata in examiner.strata])
+            scores = np.fmax(scores, [examiner.level_means(strata, residuals) for strata in examiner.strata])
         if not scores.max() > 1:
             break
-        mechanism = _remap(mechanism, examiner.strata[int(scores.argmax())], spans, examiner.repeats)
+        worst = examiner.strata[int(scores.argmax())]
+        end_slope = END_SLOPES["soft" if worst.binned or worst.parent is None or kind.levels else "hard"]
+        mechanism = _remap(mechanism, worst, spans, examiner.repeats, end_slope)
     return mechanism
 
 
-def _remap(inner: Mechanism, strata: Strata, spans: Span, repeats: float) -> Calibrated:
+def _remap(inner: Mechanism, strata: Strata, spans: Span, repeats: float, end_slope: float) -> Calibrated:
     maps = [_quantile_map(noises(spans, rows), repeats) for rows in strata.members]
     knots = np.unique(np.concatenate([own for own, _ in maps]))
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9]
@@ -150,7 +157,7 @@ def _remap(inner: Mechanism, strata: Strata, spans: Span, repeats: float) -> Cal
     heights = []
     for own, normal in maps:
         beyond = knots - np.clip(knots, own[0], own[-1])
-        heights.append(np.interp(knots, own, normal) + END_SLOPE * beyond)
+        heights.append(np.interp(knots, own, normal) + end_slope * beyond)
     if strata.parent and not strata.ordered:
         heights.append(knots)
     return Calibrated(inner, strata.parent, strata.centres, strata.ordered, knots, np.array(heights))
@@ -164,7 +171,8 @@ def _quantile_map(noise: Array, repeats: float) -> tuple[Array, Array]:
     own, normal = noise[firsts], ndtri(ranks)
     error = np.sqrt(ranks * (1 - ranks) * repeats / rows)
     bulk = abs(normal) < BULK
-    if (abs(ndtr(own) - ranks) < CHANCE * error)[bulk].all():  # the fit is more precise there than the quantiles
+    if (abs(own - normal) * np.exp(log_normal(normal)) < CHANCE * error)[bulk].all():
+        # The fit is then more precise there than the quantiles are.
         normal = np.where(bulk, own, normal)
         rising = normal > np.maximum.accumulate(np.r_[-np.inf, normal[:-1]])
         own, normal, error = own[rising], normal[rising], error[rising]

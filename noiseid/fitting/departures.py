@@ -29,6 +29,12 @@ STUDENT = 2.6
 """The bound on a mean's departure, in standard errors."""
 RARE = 0.005
 """The chance below which an extreme value is a departure."""
+REACH = 0.25
+"""As a share of the data's range."""
+BARELY = 1.01
+"""The most that a departure in the extremes scores. Any other is mended first, since it may be the cause."""
+WARY = 1.3
+"""Widens that bound for a single level, whose skew can make its own spread misleading."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -58,7 +64,7 @@ def stratify(training: Training, fewest: float) -> list[Strata]:
             group = _bins(column, max(bins, 2))
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         members = [each for each in members if len(each) >= fewest]
-        if not members or len(members[0]) == rows:
+        if len(members) < (1 if kind.levels else 2) or len(members[0]) == rows:
             continue
         if kind.levels:
             nominal = kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
@@ -121,15 +127,31 @@ class Examiner:
             gap = abs(ndtr(noise) - (np.arange(len(rows)) + 0.5) / len(rows)).max()
             scores.append(gap / max(bound * math.sqrt(self.repeats / len(rows)), LEAST_GAP))
             if strata.parent and not strata.binned:
-                scores.append(self._extremes(noise))
+                scores.append(self._outliers(noise))
         return float(max(scores))
 
-    def _extremes(self, noise: Array) -> float:
+    def _outliers(self, noise: Array) -> float:
         """Whether a level's least or greatest noise is too far out, or not far enough, for its number of rows."""
         all_within = len(noise) / self.repeats * log_ndtr([-noise[0], noise[-1]])
         rarest = min(all_within.min(), np.log(-np.expm1(all_within) + 1e-300).min())
-        # Any other departure is mended first, since it may be the cause.
-        return min(float(rarest / (math.log(RARE) - self._log_tests)), 1.01)
+        return min(float(rarest / (math.log(RARE) - self._log_tests)), BARELY)
+
+    def reach(self, strata: Strata, extremes: Array) -> float:
+        """Whether a level's usual unit would land far beyond all the data, with the most extreme noise to expect."""
+        if strata.parent is None or strata.binned:
+            return 0.0
+        values = self.training.values
+        usual = np.array([np.median(extremes[:, rows], axis=1) for rows in strata.members])
+        beyond = abs(usual - np.clip(usual, values.min(), values.max())).max()
+        return min(float(beyond / (REACH * np.ptp(values))), BARELY)
+
+    def extremes(self, mechanism: Mechanism) -> Array:
+        """Each row's value at the least and the greatest noise that so many rows would have."""
+        rows = len(self.training.values)
+        if all(strata.parent is None or strata.binned for strata in self.strata):
+            return np.zeros((2, rows))
+        edge = ndtri(0.5 * self.repeats / rows)
+        return np.array([run(mechanism, self.training.parents, np.full(rows, end)) for end in (edge, -edge)])
 
     def residuals(self, mechanism: Mechanism) -> Array:
         """Each row's value less the mechanism's mean for its parents."""
@@ -141,24 +163,41 @@ class Examiner:
         return max((self.mean(strata, residuals) for strata in self.strata if strata.parent), default=0.0)
 
     def mean(self, strata: Strata, residuals: Array) -> float:
-        """How far the residuals differ by level, or have a trend over the bins; with no parent, differ from 0."""
+        """How far the residuals differ by level, or have a trend over the groups; with no parent, differ from 0."""
         if strata.parent is None:
-            return self._score(residuals, np.ones(len(residuals)))
-        residuals = residuals - residuals.mean()
-        features: list[Array] = []
+            return self._offset(residuals)
+        centred, scores = residuals - residuals.mean(), [0.0]
         trend = np.zeros(len(residuals))
         for number, rows in enumerate(strata.members):
             trend[rows] = number
             if not strata.binned:
-                features.append(np.bincount(rows, minlength=len(residuals)))
-        features += [trend] if strata.ordered and trend.any() else []
-        return max(self._score(residuals, feature - feature.mean()) for feature in features)
+                scores.append(self._contrast(centred, np.bincount(rows, minlength=len(residuals))))
+        if strata.ordered and trend.any():
+            scores.append(self._contrast(centred, trend))
+        return max(scores)
 
-    def _score(self, residuals: Array, feature: Array) -> float:
+    def level_means(self, strata: Strata, residuals: Array) -> float:
+        """Whether a level is lent large values that it never has. Its own spread then makes that plain."""
+        if strata.parent is None or strata.binned:
+            return 0.0
+        return min(max(self._offset(residuals[rows]) for rows in strata.members) / WARY, BARELY)
+
+    @cached_property
+    def _student(self) -> float:
+        return (STUDENT + self._log_tests / 3) * math.sqrt(self.repeats)
+
+    @cached_property
+    def _slight(self) -> float:
+        return LEAST_CORRELATION * float(self.training.values.std())
+
+    def _offset(self, residuals: Array) -> float:
+        chance = self._student * residuals.std() / math.sqrt(len(residuals))
+        return float(abs(residuals.mean()) / max(chance, self._slight))
+
+    def _contrast(self, residuals: Array, feature: Array) -> float:
+        feature = (feature - feature.mean()) / feature.std()
         # One stray row inflates the first variance as much as it moves the mean. A group that merely lacks
         # the rare large values of the others is within the second.
-        unequal = np.square(feature * residuals).sum()
-        pooled = np.square(feature).sum() * np.square(residuals).mean()
-        chance = (STUDENT + self._log_tests / 3) * math.sqrt(self.repeats * max(unequal, pooled))
-        slight = LEAST_CORRELATION * math.sqrt(len(feature) * np.square(feature).sum()) * self.training.values.std()
-        return float(abs(feature @ residuals) / max(chance, slight))
+        unequal, pooled = np.square(feature * residuals).mean(), np.square(residuals).mean()
+        chance = self._student * math.sqrt(max(unequal, pooled) / len(residuals))
+        return float(abs(np.mean(feature * residuals)) / max(chance, self._slight))

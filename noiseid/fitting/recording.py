@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noiseid.fitting.encoding import centre_and_spread
 from noiseid.model.distinct import groups
 from noiseid.model.kind import Array
 from noiseid.model.mechanism import Training
@@ -17,8 +18,8 @@ LARGE = 0.02
 """Ties are modelled only in a column in which one holds this share of the rows. Finer ones change no answer."""
 COMMON = 0.003
 """The least share of the rows in a heap."""
-ON_GRID = 0.75
-"""The least share of the rows on the grid of a rounded column. The rest must be rare, or nearly so."""
+FINE, OFF_GRID = 0.15, 0.25
+"""If a grid's step is under that share of the column's spread, that share of the rows may be off it."""
 CEILINGS = (1.0, 100.0)
 """Of shares and percentages."""
 
@@ -31,7 +32,7 @@ class Grid(NamedTuple):
 
     def round(self, values: Array) -> Array:
         nearest = self.origin + self.step * np.round((values - self.origin) / self.step)
-        return np.round(nearest, 10 - math.floor(math.log10(self.step)))  # so that 3 steps of 0.1 are 0.3
+        return np.round(nearest, 6 - math.floor(math.log10(self.step)))  # so that 3 steps of 0.1 are 0.3
 
     def holds(self, values: Array) -> Array:
         return np.asarray(abs(self.round(values) - values) < 1e-3 * self.step)
@@ -100,16 +101,17 @@ def _has_large_tie(training: Training, counts: Array) -> bool:
 
 
 def _grid(common: Array, values: Array) -> Grid | None:
-    """The coarser of the grids that the common values suggest, if nearly all rows lie on it."""
+    """The grid that the common values suggest: by their usual gap, or if that misses more rows, by their least."""
     if len(common) < 3:
         return None
     gaps = np.diff(common)
-    for at in np.argsort(gaps)[[len(gaps) // 2, 0]]:
-        grid = Grid(float(common[at]), float(f"{gaps[at]:.9g}"))
-        strays = values[~grid.holds(values)]
-        if len(strays) <= (1 - ON_GRID) * len(values) and np.isin(strays, common).sum() <= LARGE * len(values):
-            return grid
-    return None
+    coarse, fine = (Grid(float(common[at]), float(f"{gaps[at]:.9g}")) for at in np.argsort(gaps)[[len(gaps) // 2, 0]])
+    grid = coarse if coarse.holds(values).mean() >= fine.holds(values).mean() - LARGE else fine
+    strays = values[~grid.holds(values)]
+    # Answers are rounded to the grid, which must not move the rows that are off it by much.
+    allowed = LARGE if grid.step > FINE * centre_and_spread(values)[1] else OFF_GRID
+    few = len(strays) <= allowed * len(values) and np.isin(strays, common).sum() <= LARGE * len(values)
+    return grid if few else None
 
 
 def _heaps(distinct: Array, counts: Array, common: Array, grid: Grid | None) -> Array:

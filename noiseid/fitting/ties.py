@@ -110,8 +110,9 @@ class Tied(Wrapper):
     def log_prob(self, value: Array, inputs: Columns) -> Array:
         """On a grid it is a density: the probability of the nearest grid value, over the step."""
         if self.grid:
-            nearest = self._recorded(value)[0] if self.counted else self.grid.round(value)
-            nearest = np.where(value == np.clip(value, *self.bounds), np.clip(nearest, *self.ends), np.nan)
+            value = self._recorded(value)[0]
+            nearest = np.clip(self.grid.round(value), *self.ends)
+            nearest[value != np.clip(value, *self.bounds)] = np.nan
             logs = log_mass(*self._cell(nearest, inputs, self.grid.step / 2))
             logs -= math.log(self.grid.step)
         else:
@@ -191,7 +192,7 @@ def with_ties(inner: Mechanism, training: Training, latent: Training, recorded: 
     kind, grid = training.kinds[training.name], recorded.grid
     half = grid.step / 2 if grid else 0.0
     link = links(latent.values, latent.kinds[latent.name])[0]
-    points = [(link.low, link.low)] if math.isfinite(link.low) else []
+    points = []
     if len(recorded.heaps):
         values, drawn = np.sort(training.values), np.sort(draws(inner, latent).ravel())
         slack = 1e-3 * half
@@ -201,7 +202,11 @@ def with_ties(inner: Mechanism, training: Training, latent: Training, recorded: 
         for heap, start, end in zip(recorded.heaps, starts, ends, strict=True):
             ramp = min(half, (end - start) / 4)
             points += [(start, heap - half), (start + ramp, heap), (end - ramp, heap), (end, heap + half)]
-    points += [(link.high, link.high)] if math.isfinite(link.high) else []
+    # A bound that the latent values keep to stays where it is.
+    if points and -math.inf < link.low < min(points[0]):
+        points.insert(0, (link.low, link.low))
+    if points and max(points[-1]) < link.high < math.inf:
+        points.append((link.high, link.high))
     knots, shown = np.array(points or [(0.0, 0.0)]).T
     return Tied(inner, np.array(knots), np.maximum.accumulate(shown), grid, *_bounds(kind, recorded), kind.discrete)
 
