@@ -30,13 +30,14 @@ def run() -> None:
     start = time.perf_counter()
     model = ni.fit(graph, table, do=flip, targets=targets)
     seconds = time.perf_counter() - start
-    say(f"Fitted {len(model.mechanisms)} of {len(graph.graph)} mechanisms with nflows in {seconds:.1f} s:")
+    say(f"Fitted {len(model.mechanisms)} of {len(graph.graph)} mechanisms in {seconds:.1f} s:")
     for name, mechanism in model.mechanisms.items():
         say(f"  {name}: {mechanism}")
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        other = model.counterfactual(table, do=flip, targets=targets)
+        law = model.distribution(table, do=flip, targets=targets)
+    other = pd.DataFrame({name: law.mean(name) for name in targets})
     both = table[["sex", "age", *targets]].join(other.add_suffix(" as the other sex"))
     both = both[["sex", "age", *sorted(both.columns[2:])]]
     means = both.drop(columns="age").groupby("sex").mean().reset_index()
@@ -46,3 +47,4 @@ def run() -> None:
     for warning in caught:
         say(warning.message)
     say("This assumes the graph, and that each applicant keeps their rank among those with the same causes.")
+    say("Many applicants share a duration, so each answer for it is a mean over the ranks of that tie.")

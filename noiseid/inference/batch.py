@@ -75,10 +75,11 @@ class Batch:
         """
         if not causes:
             return
-        outside = np.bincount(rows, weights * (np.any(list(causes.values()), axis=0) - 0.5)) > 0
-        for cause, flags in causes.items():
-            found = np.unique(rows[flags & outside[rows]])
-            self.caveats.extrapolated.append((cause, self.ids[found]))
+        found = {cause: rows[flags] for cause, flags in causes.items()}
+        if (rows[1:] == rows[:-1]).any():
+            likely = np.bincount(rows, weights * (np.any(list(causes.values()), axis=0) - 0.5)) > 0
+            found = {cause: np.unique(each[likely[each]]) for cause, each in found.items()}
+        self.caveats.extrapolated += [(cause, self.ids[each]) for cause, each in found.items()]
 
 
 @dataclass(frozen=True)
