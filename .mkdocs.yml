@@ -20,6 +20,7 @@ nav:
   - Reference:
       - Calls and commands: reference.md
       - files.md
+      - internals.md
       - changelog.md
   - Studies:
       - studies/synthetic.md

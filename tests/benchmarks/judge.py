@@ -3,6 +3,8 @@
 error:    RMSE of the counterfactual targets on 2,000 unseen rows, in units of the target's
           standard deviation, averaged over setting the cause to its 10th, 50th and 90th
           percentile (a binary cause: to 0 and 1).
+wild:     answers that miss by more than the target's whole training range, among rows whose
+          factual and true counterfactual values all lie within the training ranges.
 fit_s:    processor seconds to fit; fit_wall_s is the elapsed time.
 answer_s: processor seconds per counterfactual call on those rows.
 """
@@ -35,12 +37,16 @@ def score(fit: Fit, task: Task, rows: int, seed: int) -> dict[str, float]:
     answers = [answer(test.copy(), {task.cause: value}) for value in values]
     answered = time.process_time()
 
-    errors = []
+    errors, wild, low, high = [], 0, train.min(), train.max()
     for value, got in zip(values, answers, strict=True):
-        miss = got[task.targets].to_numpy(float) - task.run(noise, {task.cause: value})[task.targets]
+        truth = task.run(noise, {task.cause: value})
+        miss = got[task.targets].to_numpy(float) - truth[task.targets]
+        inside = ((test >= low) & (test <= high) & (truth >= low) & (truth <= high)).all(axis=1)
+        wild += int((~(miss[inside].abs() <= (high - low)[task.targets])).any(axis=1).sum())
         errors.append(np.sqrt((miss**2).mean(skipna=False)) / test[task.targets].std())
     return {
         "error": float(np.mean(errors)),
+        "wild": wild,
         "fit_s": fitted - start,
         "fit_wall_s": fit_wall,
         "answer_s": (answered - fitted) / len(values),
