@@ -2,7 +2,8 @@
 
 Parents that are each ordinary can be a combination that no row had. Curves and products that were learnt
 elsewhere add up to anything there, and a logarithm or a warp then magnifies it. A trend is another matter:
-the range widens fast as a parent leaves its own, and a flow that is straight on its scale gets none.
+the range widens fast as a parent leaves its own, and there is no hold on a straight line, nor on
+parents that vary independently, whose effects the data do tell apart.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ GROWTH = 5.0
 """With a parent b of its ranges beyond its own, the range is wider by exp(GROWTH * b) - 1 of itself each way."""
 LONG_TAIL = 5.0
 """A parent's tail that reaches this many spreads has too few rows to show a trend that a curved scale may magnify."""
+MIXES, UNSEEN = 2_048, 0.015
+"""Parents are entangled if, mixed at random that many times, over that share are combinations unlike any row's."""
 FAMILIAR, LOOSEST = 0.6, 0.07
 """For parents no stranger than that, the hold has only that share of its strength."""
 
@@ -33,6 +36,7 @@ class Reined(Wrapper):
     """An excess e over the range `ends` becomes e / (1 + e * tightness), which stays below 1 / tightness."""
 
     TAG = "Reined"
+    held = True
 
     ends: tuple[float, float]
     trends: dict[str, list[float]]
@@ -88,11 +92,16 @@ class Reined(Wrapper):
 
 
 def reined(flow: Flow, training: Training) -> Mechanism:
-    """The flow, held unless it is a line on its scale, or a polynomial on the plain one."""
-    slots = {slot for slot, _ in flow.conditioner.weights}
-    plain = not flow.link.curved and slots.isdisjoint(["warp", "bounds"])
+    """The flow, held if its bends may meet in corners that no row had, or its spread may be magnified."""
+    conditioner = flow.conditioner
+    plain = not flow.link.curved and not any(slot in ("warp", "bounds") for slot, _ in conditioner.weights)
     trusted = {"main", "product"} if plain else {"main"}
-    if all(block[0] in trusted for slot, block in flow.conditioner.weights if slot == "location"):
+    bent = any(block[0] not in trusted for slot, block in conditioner.weights if slot == "location")
+    magnified = not plain and conditioner.varies("scale")
+    if not bent and not magnified:
+        return flow
+    support = Support(summarise(training.parents, training.kinds))
+    if not magnified and not _entangled(support, training):
         return flow
     trends = {}
     for parent in flow.conditioner.parents:
@@ -102,4 +111,11 @@ def reined(flow: Flow, training: Training) -> Mechanism:
             sparse = (abs(parent.read(extremes)) > LONG_TAIL) & (not plain)
             trends[parent.name] = [*np.where(sparse, [-np.inf, np.inf], extremes).tolist(), float(np.ptp(column))]
     ends = float(training.values.min()), float(training.values.max())
-    return Reined(flow, ends, trends, Support(summarise(training.parents, training.kinds)))
+    return Reined(flow, ends, trends, support)
+
+
+def _entangled(support: Support, training: Training) -> bool:
+    """Whether the parents go together so closely that many of their combinations were never seen."""
+    rng = np.random.default_rng(training.seed)
+    mixed = {name: rng.choice(column, MIXES) for name, column in training.parents.items()}
+    return bool(np.mean(support.unseen(mixed)) > UNSEEN)

@@ -14,6 +14,7 @@ from noiseid.api.refitting import Question, training_columns
 from noiseid.api.scm import ModelLike
 from noiseid.fitting.backends import find
 from noiseid.fitting.refits import halves
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.distribution import Distribution
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, literal
@@ -39,6 +40,7 @@ class Intervals:
     level: float
     refitted: tuple[str, ...]
     assumptions: tuple[str, ...]
+    caveats: Caveats
 
     @property
     def caption(self) -> str:
@@ -97,7 +99,9 @@ def intervals(
     if data is None:
         raise NoiseIdError("Intervals need the training rows, as data=. A model holds none.")
     question.complete(data, backend, seed)
-    return estimate(question, data, by, level, refits, backend, seed)
+    result = estimate(question, data, by, level, refits, backend, seed)
+    result.caveats.announce_blanks()
+    return result
 
 
 def estimate(
@@ -116,7 +120,7 @@ def estimate(
         question.law(seed=seed),
         [name for name in question.needed() if name in model.fits and data is not None],
     )
-    law.caveats.announce_blanks()
+    law.caveats.require_answer()
     answer, factual = means(law), means(question.law(factual=True, seed=seed))
     labels = list(answer)
     answered = ~np.isnan(answer[labels[0]] - factual[labels[0]])
@@ -163,6 +167,7 @@ def estimate(
         level,
         tuple(names),
         law.assumptions,
+        law.caveats,
     )
 
 

@@ -140,6 +140,8 @@ def report(
     by = _grouping(question) if by is None else by
     if scalars:
         result = estimate(part, training, by, LEVEL, REFITS, backend, seed)
+        if blank := result.caveats.blank.sum():
+            notes.append(f"{blank:,} of the rows cannot be answered, and are left out.")
         if not unit or not all(map(part.law().certain, scalars)):
             pictures.append(_distributions(part, by))
     if shaped := [name for name in question.asked.targets if name not in scalars]:

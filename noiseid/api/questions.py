@@ -12,6 +12,7 @@ from noiseid.inference.batch import Outcome
 from noiseid.inference.certainty import single_values
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.formulas import derive
+from noiseid.inference.outside import WITNESSES
 from noiseid.inference.quantities import quantity
 from noiseid.inference.solving import solve
 from noiseid.model.errors import NoiseIdError, listing, whole
@@ -82,13 +83,16 @@ class Questions:
         """
         if lazy(evidence):
             return self._partitioned(evidence, do=do, targets=targets, hidden=hidden)
+        return self._values(evidence, do, targets, hidden, whole=True)
+
+    def _values(self, evidence: Any, do: Interventions, targets: Names, hidden: Names, whole: bool) -> Any:
         data = wrap(self.model, evidence)
         asked, known = self._recall(data, do, targets)
         seen = data.evidence(variables(self.model, hidden, "hide"))
         with progress() as show:
             solution = solve(self._untied, asked, seen, 0, 0, lambda share: show("Answering", share), known)
         values = single_values(solution, seen)
-        solution.caveats.announce()
+        solution.caveats.announce(whole)
         return data.answer(values)
 
     def _recall(self, data: Unit | Arrays, do: Interventions, targets: Names) -> tuple[Query, dict[Observed, Plan]]:
@@ -108,7 +112,7 @@ class Questions:
         )
 
         def answer(part: Any) -> Any:
-            found = self.counterfactual(part, **question)
+            found = self._values(part, **question, whole=False)
             return found.astype({name: types[name].dtype for name in types if found[name].notna().all()})
 
         return frame.map_partitions(answer, meta=types)
@@ -183,18 +187,24 @@ class Questions:
         draws, seed = None if draws is None else whole("draws", draws, 2, MAX_DRAWS), whole("seed", seed, 0)
         model, seen = self.projection.model, data.evidence(variables(self.model, hidden, "hide"))
 
+        tied = self._untied is not self.projection
+
         def ask(expr: Expr) -> Outcome:
             event = Query(asked.worlds, (), {"event": quantity(expr)})
             return solve(self.projection, event, seen, draws, seed, watching=False).outcome
 
         def middle() -> Outcome:
-            if self._untied is self.projection:
+            if not tied:
                 return outcome
             return solve(self._untied, asked, seen, 0, seed, watching=False).outcome
 
         with progress() as show:
             report = partial(show, "Answering")
-            outcome, groups, caveats = solve(self.projection, asked, seen, draws, seed, report, watching=watching)
+            outcome, groups, caveats = solve(
+                self.projection, asked, seen, draws, seed, report, None, watching and not tied
+            )
+        if watching and tied:  # judged in the middle of the ties, so that `counterfactual` counts the same rows
+            caveats.extrapolated = solve(self._untied, asked, seen, WITNESSES, seed).caveats.extrapolated
         used = model.ordered({name for plan, _ in groups for name in plan.mechanisms} & model.mechanisms.keys())
         return Distribution(model, outcome, definitions, 1, ask, data.present, self._assumptions(used), caveats, middle)
 

@@ -21,9 +21,10 @@ TOLERANCE = 0.5
 """A map follows the data's quantiles to within this many of their standard errors."""
 BULK, CHANCE = 2.0, 2.3
 """Within that many deviations of its centre, a noise is left alone if it is within that many standard errors."""
-END_SLOPES = {"hard": 30.0, "soft": 3.0}
-"""Beyond a level's own rows a map is steep, so that the other levels' tails are not lent to it. It is less so
-where groups blend, and for a variable with levels, whose unseen ones must stay possible."""
+STEEP, STEEPER = 3.0, 30.0
+"""Beyond a group's own rows a map is steep, so that the other groups' tails are not lent to it."""
+LONE = 1.5
+"""An extreme noise this far from the next is a stray, which no other unit is to inherit."""
 
 Blend = tuple[Array, Array, Array]
 """For each row two maps, and the weight of the second."""
@@ -144,13 +145,29 @@ def calibrate(
         if not scores.max() > 1:
             break
         worst = examiner.strata[int(scores.argmax())]
-        end_slope = END_SLOPES["soft" if worst.binned or worst.parent is None or kind.levels else "hard"]
-        mechanism = _remap(mechanism, worst, spans, examiner.repeats, end_slope)
+        mechanism = _remap(mechanism, worst, spans, examiner)
     return mechanism
 
 
-def _remap(inner: Mechanism, strata: Strata, spans: Span, repeats: float, end_slope: float) -> Calibrated:
-    maps = [_quantile_map(noises(spans, rows), repeats) for rows in strata.members]
+def _remap(inner: Mechanism, strata: Strata, spans: Span, examiner: Examiner) -> Calibrated:
+    training = examiner.training
+    end_slope = STEEP if strata.binned or strata.parent is None else STEEPER
+    if training.kinds[training.name].levels:  # a level that a group never had must stay possible
+        end_slope = 1
+    largest = max(map(len, strata.members))
+    maps = []
+    for rows in strata.members:
+        noise = noises(spans, rows)
+        strays = np.array([noise[1] - noise[0], noise[-1] - noise[-2]]) > LONE
+        own, normal = _quantile_map(noise[int(strays[0]) : len(noise) - int(strays[1])], examiner.repeats)
+        # Off the map, a stray is carried as a distance. On it, it is ranked beyond the rows of every group.
+        if examiner.alone(strata):
+            reached, beyond = -ndtri(0.5 / np.array([largest, len(training.values)]))
+            if strays[0]:
+                own, normal = np.r_[noise[0], own], np.r_[-beyond, -reached, normal[1:]]
+            if strays[1]:
+                own, normal = np.r_[own, noise[-1]], np.r_[normal[:-1], reached, beyond]
+        maps.append((own, normal))
     knots = np.unique(np.concatenate([own for own, _ in maps]))
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9]
     knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]

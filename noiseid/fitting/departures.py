@@ -118,6 +118,14 @@ class Examiner:
         """The more groups are tested, the further one of them departs by chance."""
         return math.log(max(sum(len(each.members) - 1 for each in self.strata), 1))
 
+    def alone(self, strata: Strata) -> bool:
+        """Whether these are the levels of the only parent.
+
+        The data's quantiles are then the whole truth, and even a few rows may ask for them. With other parents a
+        level's extremes are known only through the fit, and it takes evidence that the levels differ.
+        """
+        return strata.parent is not None and not strata.binned and len(self.training.parents) == 1
+
     def law(self, strata: Strata, spans: Span) -> float:
         """The worst group's Kolmogorov distance between its noise and the standard normal, or its extremes."""
         bound = math.sqrt(KOLMOGOROV["bins" if strata.binned else "levels"] ** 2 + self._log_tests / 2)
@@ -126,7 +134,7 @@ class Examiner:
             noise = noises(spans, rows)
             gap = abs(ndtr(noise) - (np.arange(len(rows)) + 0.5) / len(rows)).max()
             scores.append(gap / max(bound * math.sqrt(self.repeats / len(rows)), LEAST_GAP))
-            if strata.parent and not strata.binned:
+            if self.alone(strata):
                 scores.append(self._outliers(noise))
         return float(max(scores))
 
@@ -178,7 +186,7 @@ class Examiner:
 
     def level_means(self, strata: Strata, residuals: Array) -> float:
         """Whether a level is lent large values that it never has. Its own spread then makes that plain."""
-        if strata.parent is None or strata.binned:
+        if not self.alone(strata):
             return 0.0
         return min(max(self._offset(residuals[rows]) for rows in strata.members) / WARY, BARELY)
 

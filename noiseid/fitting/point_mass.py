@@ -14,7 +14,7 @@ from noiseid.fitting.rising import Rising, Span, inner_state, run, span
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal, take
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, State, untied
+from noiseid.model.mechanism import Mechanism, State, held, untied
 
 LOW, INSIDE, HIGH = 0.0, 1.0, 2.0
 
@@ -39,6 +39,10 @@ class PointMass(Rising):
     @property
     def assumption(self) -> str:
         return self.inside.assumption
+
+    @property
+    def held(self) -> bool:
+        return held(self.inside)
 
     def untied(self) -> PointMass:
         inside = untied(self.inside)

@@ -50,7 +50,9 @@ def additions(problem: Problem, estimate: Estimate, slots: Mapping[str, Slot]) -
     for rows, design in problem.chunks():
         outputs = conditioner(design)
         idle = {name: np.zeros((slot.size, design.rows)) for name, slot in slots.items() if "one" in slot.reach}
-        _, derive = problem.likelihood(idle | outputs, problem.values[rows])
+        loss, derive = problem.likelihood(idle | outputs, problem.values[rows])
+        if not math.isfinite(loss):  # a structure that was chosen on a sample can fail on further rows
+            return {}
         derivatives = differentiate(conditioner, outputs, derive)
         _, present = jacobian(conditioner.weights, derivatives, design)
         if candidates is None:

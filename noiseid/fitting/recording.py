@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,13 @@ class Recording:
     heaps: Array
     floor: float
     ceiling: float
+    certain: tuple[bool, bool]
+    """For each of those, whether it is zero or rows pile up on it. Otherwise the data merely end there."""
+
+    def without_edges(self) -> Recording:
+        """For data whose parents are the reason that they end where they do."""
+        floor, ceiling = np.where(self.certain, [self.floor, self.ceiling], [-np.inf, np.inf]).tolist()
+        return replace(self, floor=floor, ceiling=ceiling)
 
     @property
     def tied(self) -> bool:
@@ -56,8 +63,9 @@ def recording(training: Training, ties: bool) -> Recording:
     """Read it off the values. Without `ties`, only a count's grid and the bounds are sought."""
     values, kind = training.values, training.kinds[training.name]
     distinct, counts = np.unique(values, return_counts=True)
-    floor = distinct[0] if distinct[0] == 0 or _abrupt(counts) else -math.inf
-    ceiling = distinct[-1] if distinct[-1] == 0 or _abrupt(counts[::-1]) else _round_ceiling(values)
+    certain = distinct[0] == 0 or _piled(counts), distinct[-1] == 0 or _piled(counts[::-1])
+    floor = distinct[0] if certain[0] or _abrupt(counts) else -math.inf
+    ceiling = distinct[-1] if certain[1] or _abrupt(counts[::-1]) else _round_ceiling(values)
     grid, heaps = Grid(0.0, 1.0) if kind.discrete else None, np.zeros(0)
     if ties and _has_large_tie(training, counts):
         common = counts >= max(COMMON * len(values), FEWEST_TIED)
@@ -67,13 +75,17 @@ def recording(training: Training, ties: bool) -> Recording:
     if grid:  # so that a rounded value equals its bound bit for bit
         finite = bounds[np.isfinite(bounds)]
         bounds[np.isfinite(bounds)] = np.where(grid.holds(finite), grid.round(finite), finite)
-    return Recording(grid, heaps, *bounds.tolist())
+    floor, ceiling = bounds.tolist()
+    return Recording(grid, heaps, floor, ceiling, certain)
 
 
 def _abrupt(counts: Array) -> bool:
-    """Whether rows pile up on the first value, or are common there and no rarer than beside it, as in no tail."""
-    first, beside = counts[0], counts[1:6]
-    return len(beside) > 1 and (first > 3 * beside.max() or first >= max(2 * FEWEST_TIED, np.median(beside) / 2))
+    """Whether the first value is common, and hardly rarer than the next ones. A tail would thin out."""
+    return len(counts) > 2 and bool(counts[0] >= max(2 * FEWEST_TIED, np.median(counts[1:6]) / 2))
+
+
+def _piled(counts: Array) -> bool:
+    return len(counts) > 2 and bool(counts[0] > 3 * counts[1:6].max())
 
 
 def _round_ceiling(values: Array) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from noiseid.fitting.normal import log_normal
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, Pieces, State
+from noiseid.model.mechanism import Mechanism, Pieces, State, held
 from noiseid.symbolic.equation import Equation
 
 Span = tuple[Array, Array]
@@ -131,6 +131,10 @@ class Wrapper(Rising):
     @property
     def assumption(self) -> str:
         return self.inner.assumption
+
+    @cached_property
+    def held(self) -> bool:
+        return held(self.inner)
 
     def state(self) -> State:
         return {"mechanism": self.TAG, "inner": inner_state(self.inner)}

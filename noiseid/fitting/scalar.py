@@ -18,7 +18,7 @@ from noiseid.fitting.repeats import Rows
 from noiseid.fitting.soundness import fault
 from noiseid.fitting.tails import Tails, with_tails
 from noiseid.fitting.threshold import MOST_CUTS, Threshold, fit_threshold
-from noiseid.fitting.ties import Tied, crosses_zero, latent_training, with_ties
+from noiseid.fitting.ties import Tied, crosses_zero, decided_by_parents, latent_training, with_ties
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Kind
 from noiseid.model.mechanism import Backend, Mechanism, State, Training
@@ -72,6 +72,8 @@ class ScalarBackend(Backend):
         recorded = recording(training, self.flexible)
         latent = latent_training(training, recorded, self.flexible)
         base, examiner = self._sound(latent), rows.examiner()
+        if decided_by_parents(base, latent):
+            recorded = recorded.without_edges()
         tied = with_ties(base, training, latent, recorded)
         mechanism = base
         if not isinstance(base, Equation):

@@ -12,11 +12,14 @@ from noiseid.fitting.link import Link, links
 from noiseid.fitting.normal import between, log_mass
 from noiseid.fitting.recording import Grid, Recording
 from noiseid.fitting.rising import Span, Wrapper, run, span
+from noiseid.fitting.selection import SAMPLE
 from noiseid.fitting.threshold import fit_threshold
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns, Kind, literal, take
 from noiseid.model.mechanism import Mechanism, State, Training
 
+SMALL_NOISE = 0.4
+"""As a share of the variable's standard deviation."""
 WIDE = 0.1
 """In a tie with over this share of the rows, a random order would weaken the parents' effects."""
 
@@ -222,6 +225,13 @@ def _bounds(kind: Kind, recorded: Recording) -> tuple[tuple[float, float], tuple
         inwards = np.array([1, -1]) * grid.step * np.where(reached, 0.499, 0.501)
         ends = grid.round(bounds + inwards)
     return (float(bounds[0]), float(bounds[1])), (float(ends[0]), float(ends[1]))
+
+
+def decided_by_parents(mechanism: Mechanism, training: Training) -> bool:
+    """Whether the noise is so small that the parents' ranges explain the variable's."""
+    sample = training.sample(SAMPLE)
+    medians = run(mechanism, sample.parents, np.zeros(len(sample.values)))
+    return bool(np.std(sample.values - medians) < SMALL_NOISE * np.std(sample.values))
 
 
 def crosses_zero(mechanism: Mechanism, training: Training) -> bool:

@@ -54,19 +54,27 @@ class Caveats:
             whole.rows += part.rows
         return whole
 
-    def announce_blanks(self) -> None:
-        """Warn of the rows left blank. If that is all of them there is no answer, so refuse."""
-        if not self.refusals:
-            return
-        error, _ = min(self.refusals, key=lambda refusal: refusal[1].min())
-        count = int(self.blank.sum())
-        if count == self.rows:
-            raise error
-        warn(f"In {count:,} of {self.rows:,} rows the answer is left blank. {'The first: ' * (count > 1)}{error}")
+    @property
+    def _first(self) -> NoiseIdError:
+        return min(self.refusals, key=lambda refusal: refusal[1].min())[0]
 
-    def announce(self) -> None:
+    def require_answer(self) -> None:
+        """Refuse if every row is blank."""
+        if self.refusals and self.blank.all():
+            raise self._first
+
+    def announce_blanks(self, whole: bool = True) -> None:
+        """Warn of the rows left blank. Unless they are only part of a table, some row must have an answer."""
+        if whole:
+            self.require_answer()
+        if self.refusals:
+            count = int(self.blank.sum())
+            first = "The first: " if count > 1 else ""
+            warn(f"In {count:,} of {self.rows:,} rows the answer is left blank. {first}{self._first}")
+
+    def announce(self, whole: bool = True) -> None:
         """Warn once of the rows left blank, and once of those outside the data, with the commonest causes first."""
-        self.announce_blanks()
+        self.announce_blanks(whole)
         if not self.extrapolated or not (outside := self.outside).any():
             return
         counts = dict.fromkeys((cause for cause, _ in self.extrapolated), 0)

@@ -14,11 +14,11 @@ import numpy as np
 
 from noiseid.inference.batch import Outcome
 from noiseid.inference.noises import Noises, upper
-from noiseid.inference.outside import extreme_noise, strange_parents
+from noiseid.inference.outside import cut_short, extreme_noise, strange_parents
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, anywhere, blank, take
 from noiseid.model.law import STANDARD_NORMAL
-from noiseid.model.mechanism import Mechanism, Pieces, Rule, flats
+from noiseid.model.mechanism import Mechanism, Pieces, Rule, flats, held
 from noiseid.planning.network import Node
 from noiseid.symbolic import measure
 from noiseid.symbolic.actions import level as known_level
@@ -179,7 +179,6 @@ class Enumeration(Noises):
             self._predict(at, node)
             return
         result = self._checked(node, result, rows)
-        self._watch(at, node, changed)
         if at in self.network.rewritten and node.name in table:
             result = np.where(close(result, table[node.name], 0.0, 1e-12), table[node.name], result)
         if part is changed:
@@ -187,6 +186,7 @@ class Enumeration(Noises):
             whole[changed] = result
             result = whole
         table.values[at] = result
+        self._watch(at, node, changed)
 
     def _watch(self, at: str, node: Node, changed: Array) -> None:
         """Note the rows in which a fitted mechanism was run outside its training data."""
@@ -195,6 +195,8 @@ class Enumeration(Noises):
         table, part = self.table, self.witnesses(changed)
         rows, weights = table.row[part], floats(table.weight[part])
         causes = strange_parents(node.name, fit, {parent: table[key][part] for parent, key in node.inputs.items()})
+        if held(node.rule):
+            causes |= cut_short(node.name, fit, table[at][part])
         self.batch.note(causes, rows, weights)
         if self._twin(at):  # the noise was abducted at the factual parents
             causes = strange_parents(node.name, fit, {parent: table[parent][part] for parent in node.inputs})

@@ -1,8 +1,9 @@
 """The one rule for "outside the data". A row is outside if a fitted mechanism that its answer runs meets:
 
 - a parent beyond its training range,
-- parents, factual or counterfactual, in a combination unlike any that trained it, or
-- a noise further out than its training rows can vouch for.
+- parents, factual or counterfactual, in a combination unlike any that trained it,
+- a noise further out than its training rows can vouch for, or
+- the end of its variable's range, if it is one that holds its values near that.
 """
 
 from __future__ import annotations
@@ -18,6 +19,10 @@ from noiseid.model.mechanism import Fit
 
 UNEXPECTED = 0.02
 """A noise is extreme if fewer training rows than this would be expected beyond it."""
+WITNESSES = 25
+"""Enough draws to tell whether a row is likely to lie outside."""
+NOTICEABLE = 0.01
+"""As a share of a variable's range."""
 
 
 def strange_parents(name: str, fit: Fit, parents: Columns) -> dict[str, Array]:
@@ -45,6 +50,14 @@ def extreme_noise(name: str, fit: Fit, low: Array, high: Array) -> dict[str, Arr
     """The same for a standard normal noise that is known to lie between two ends."""
     extreme = np.maximum(low, -high) > _edge(fit.rows)
     return {f"{name} is extreme for its parents": extreme} if extreme.any() else {}
+
+
+def cut_short(name: str, fit: Fit, values: Array) -> dict[str, Array]:
+    """The same for the values of a mechanism that holds them near their training range."""
+    low, high = fit.span
+    beyond = abs(values - np.clip(values, low, high)) > NOTICEABLE * (high - low)
+    cause = f"{name} leaves its training range ({low:.6g} to {high:.6g}), and may be cut short"
+    return {cause: beyond} if beyond.any() else {}
 
 
 @cache

@@ -16,6 +16,7 @@ import pandas as pd
 from noiseid.inference.batch import Batch, Outcome
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.noises import upper
+from noiseid.inference.outside import WITNESSES
 from noiseid.inference.particles import runs
 from noiseid.model.distinct import firsts, groups
 from noiseid.model.errors import NoiseIdError, listing
@@ -33,8 +34,6 @@ MIN_EFFECTIVE = 100
 """A row gets more draws until this many, or a quarter of those asked for if that is fewer, are effective."""
 CELLS = 200_000
 FEW_ATOMS = 16
-WITNESSES = 25
-"""Of every 200 draws, this many are tested for lying outside the training data."""
 
 
 class Sampling(Enumeration):
@@ -143,7 +142,7 @@ class Sampling(Enumeration):
         self.culprit = node.name
 
     def witnesses(self, particles: Array) -> Array | slice:
-        return particles & (self.table.slot % self.draws < WITNESSES * max(self.draws // 200, 1))
+        return particles & (self.table.slot % self.draws < max(WITNESSES, self.draws // 8))
 
     def tidy(self, at: str, node: Node, unused: list[str]) -> None:
         """Keep one of the particles into which a draw has branched, with the weight of them all."""

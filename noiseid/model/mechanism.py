@@ -88,6 +88,11 @@ def untied(mechanism: Mechanism) -> Mechanism:
     return method() if method else mechanism
 
 
+def held(mechanism: Rule) -> bool:
+    """Whether a value beyond the training range may have been cut short, as an attribute of this name says."""
+    return getattr(mechanism, "held", False)
+
+
 def flats(rule: Rule, inputs: Columns, low: Array, high: Array) -> Pieces | None:
     """Split each row's interval of the absent noise into those on which the value is constant.
 
