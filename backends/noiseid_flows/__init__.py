@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from noiseid.fitting.scalar import ScalarBackend
+from noiseid.fitting.tails import NORMAL, SHAPED, with_tails
 from noiseid.model.mechanism import Backend, Mechanism, State, Training
 from noiseid_flows.flow import Flow
 from noiseid_flows.reins import Reined, reined
@@ -25,7 +26,9 @@ class Flows(Backend):
         return ScalarBackend(self.name, self._fit_flow, self._load_flow, fixed_shape=bool(self.family))
 
     def _fit_flow(self, training: Training) -> Mechanism:
-        return reined(fit_flow(training, self.family), training)
+        flow = fit_flow(training, self.family)
+        normal = not self.family and {slot for slot, _ in flow.conditioner.weights} <= {"location", "scale", "hidden"}
+        return with_tails(reined(flow, training), training, NORMAL if normal else SHAPED)
 
     def _load_flow(self, state: State) -> Mechanism:
         if state["mechanism"] == Reined.TAG:

@@ -42,6 +42,8 @@ class Reined(Wrapper):
     trends: dict[str, list[float]]
     """For each parent that is a number: the values past which it widens the range, and its own range's width."""
     support: Support
+    loosest: float
+    """The share of its strength that the hold has for familiar parents."""
 
     def _excess(self, value: Array, inputs: Columns) -> tuple[Array, Array, Array]:
         """The rows beyond the range, the ends that they passed, and how tightly each is held."""
@@ -53,7 +55,7 @@ class Reined(Wrapper):
         for name, (least, most, width) in self.trends.items():
             beyond = np.maximum(beyond, abs(parents[name] - np.clip(parents[name], least, most)) / width)
         room = (high - low) * np.expm1(np.minimum(GROWTH * beyond, 600))
-        hold = np.interp(self.support.strangeness(parents), [FAMILIAR, 1], [LOOSEST, 1])
+        hold = np.interp(self.support.strangeness(parents), [FAMILIAR, 1], [self.loosest, 1])
         return rows, np.clip(value[rows], low - room, high + room), hold / (SLACK * (high - low))
 
     def predict(self, inputs: Columns) -> Array:
@@ -81,11 +83,12 @@ class Reined(Wrapper):
         return np.where(np.isnan(free), -np.inf, self.inner.log_prob(free, inputs) + np.log(slope))
 
     def state(self) -> State:
-        return {**super().state(), "ends": list(self.ends), "trends": self.trends, "support": self.support.state}
+        own = {"ends": list(self.ends), "trends": self.trends, "support": self.support.state}
+        return {**super().state(), **own, "loosest": self.loosest}
 
     @classmethod
     def load(cls, inner: Mechanism, state: State) -> Reined:
-        return cls(inner, tuple(state["ends"]), state["trends"], Support(state["support"]))
+        return cls(inner, tuple(state["ends"]), state["trends"], Support(state["support"]), state["loosest"])
 
     def __str__(self) -> str:
         return str(self.inner)
@@ -97,7 +100,9 @@ def reined(flow: Flow, training: Training) -> Mechanism:
     plain = not flow.link.curved and not any(slot in ("warp", "bounds") for slot, _ in conditioner.weights)
     trusted = {"main", "product"} if plain else {"main"}
     bent = any(block[0] not in trusted for slot, block in conditioner.weights if slot == "location")
-    magnified = not plain and conditioner.varies("scale")
+    # How far a tail reaches for some parents is then a guess, even where the parents are familiar.
+    reshaped = not plain and conditioner.varies("tails")
+    magnified = reshaped or (not plain and conditioner.varies("scale"))
     if not bent and not magnified:
         return flow
     support = Support(summarise(training.parents, training.kinds))
@@ -111,7 +116,7 @@ def reined(flow: Flow, training: Training) -> Mechanism:
             sparse = (abs(parent.read(extremes)) > LONG_TAIL) & (not plain)
             trends[parent.name] = [*np.where(sparse, [-np.inf, np.inf], extremes).tolist(), float(np.ptp(column))]
     ends = float(training.values.min()), float(training.values.max())
-    return Reined(flow, ends, trends, support)
+    return Reined(flow, ends, trends, support, 1.0 if reshaped else LOOSEST)
 
 
 def _entangled(support: Support, training: Training) -> bool:

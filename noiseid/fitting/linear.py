@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from noiseid.fitting.encoding import Levels, encode
-from noiseid.fitting.link import Link, links
+from noiseid.fitting.link import CROSSINGS, Link, links
 from noiseid.fitting.regression import Regression, regress
 from noiseid.fitting.repeats import Rows
 from noiseid.fitting.scalar import ScalarBackend
@@ -51,7 +51,7 @@ def _equation(fit: Regression, link: Link, training: Training) -> Equation:
         expr = _decimal(low) + (_decimal(high) - _decimal(low)) * ex.sigmoid(expr)
     elif link.curved:
         expr = _decimal(low) + sympy.exp(expr) if math.isfinite(low) else _decimal(high) - sympy.exp(-expr)
-    elif low > kind.low and fit.crossings(link.apply(values), float(link.standardise(low))) > 0:
+    elif low > kind.low and fit.crossings(link.apply(values), float(link.standardise(low))) > CROSSINGS:
         # The line would cross zero and the data never do, so they are positive by nature.
         gap, near = expr - _decimal(low), _decimal(link.fenced(values).margins[0], values.max())
         expr = ex.If(ex.Less(gap, near), _decimal(low) + near**2 / (2 * near - gap), expr)

@@ -11,6 +11,9 @@ from scipy.special import expit
 from noiseid.fitting.encoding import centre_and_spread
 from noiseid.model.kind import Array, Kind
 
+CROSSINGS = 0.05
+"""Positive data are so by nature if a fit would take this many rows past zero, with their noises dealt out anew."""
+
 
 @dataclass(frozen=True)
 class Link:

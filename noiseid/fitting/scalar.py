@@ -16,7 +16,7 @@ from noiseid.fitting.point_mass import PointMass, divide
 from noiseid.fitting.recording import recording
 from noiseid.fitting.repeats import Rows
 from noiseid.fitting.soundness import fault
-from noiseid.fitting.tails import Tails, with_tails
+from noiseid.fitting.tails import MAPPED, Tails, with_tails
 from noiseid.fitting.threshold import MOST_CUTS, Threshold, fit_threshold
 from noiseid.fitting.ties import Tied, crosses_zero, decided_by_parents, latent_training, with_ties
 from noiseid.model.errors import NoiseIdError
@@ -78,7 +78,7 @@ class ScalarBackend(Backend):
         mechanism = base
         if not isinstance(base, Equation):
             mechanism = calibrate(base, examiner, lambda each: replace(tied, inner=each), not self.fixed_shape)
-            mechanism = base if mechanism is base else with_tails(mechanism, latent, beyond=0.5)
+            mechanism = base if mechanism is base else with_tails(mechanism, latent, MAPPED)
             if crosses_zero(replace(tied, inner=mechanism), examiner.training):
                 recorded = replace(recorded, floor=0.0)
                 tied = with_ties(base, training, latent, recorded)
@@ -90,7 +90,7 @@ class ScalarBackend(Backend):
         mechanism = self.fit_continuous(training)
         examined = Rows(training).examiner().training
         # An equation stays one, for its formulas and exact laws. It treats every noise alike, so needs no tails.
-        if not isinstance(mechanism, Equation):
+        if not isinstance(mechanism, Equation | Tails):
             mechanism = with_tails(mechanism, training)
         if not fault(mechanism, examined):
             return mechanism

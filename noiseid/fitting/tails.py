@@ -19,8 +19,9 @@ from noiseid.fitting.rising import Span, Wrapper, run, span
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.mechanism import Mechanism, State, Training
 
-ROWS_BEYOND = 2.0
-"""A tail begins where this many training rows are expected to lie further out."""
+SHAPED, MAPPED, NORMAL = 2.0, 0.5, 0.2
+"""A tail begins where this many training rows are expected to lie further out: for a noise whose shape was
+fitted, for one that was mapped to the data's quantiles, and for one that the data left normal."""
 LEAST_EDGE = 2.0
 """With few rows, it still begins this many deviations out."""
 LEAST_WIDTH = 0.5
@@ -133,7 +134,7 @@ class Tails(Wrapper):
 
 
 @np.errstate(all="ignore")
-def with_tails(inner: Mechanism, training: Training, beyond: float = ROWS_BEYOND) -> Tails:
+def with_tails(inner: Mechanism, training: Training, beyond: float = SHAPED) -> Tails:
     """Give the mechanism a tail on each side on which it has no atom, where `beyond` rows should lie further out."""
     values, kind = training.values, training.kinds[training.name]
     edge = max(-float(ndtri(beyond / len(values))), LEAST_EDGE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from noiseid.fitting.departures import draws
-from noiseid.fitting.link import Link, links
+from noiseid.fitting.link import CROSSINGS, Link, links
 from noiseid.fitting.normal import between, log_mass
 from noiseid.fitting.recording import Grid, Recording
 from noiseid.fitting.rising import Span, Wrapper, run, span
@@ -235,8 +235,9 @@ def decided_by_parents(mechanism: Mechanism, training: Training) -> bool:
 
 
 def crosses_zero(mechanism: Mechanism, training: Training) -> bool:
-    """Whether all values are positive, but the lowest noise with some row's parents would give one that is not."""
-    if training.values.min() <= 0:
+    """Whether all values are positive, and yet some would not be if the rows' noises were dealt out anew."""
+    values, parents = training.values, training.parents
+    if values.min() <= 0:
         return False
-    lowest = np.nanmin(span(mechanism, training.values, training.parents)[1])
-    return bool(run(mechanism, training.parents, np.full(len(training.values), lowest)).min() < 0)
+    at_zero = np.nan_to_num(span(mechanism, np.zeros(len(values)), parents)[0], nan=-np.inf)
+    return bool(np.searchsorted(np.sort(span(mechanism, values, parents)[1]), at_zero).mean() > CROSSINGS)

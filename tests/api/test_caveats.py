@@ -153,3 +153,18 @@ def test_an_audit_refuses_a_feature_that_the_model_lacks(model):
         model.audit(rows, lambda x: x.sensor, do="x = 0", features="sensor", fixed="sensor")
     audit = model.audit(rows, lambda x: x.id, do="x = 0", features="id", fixed="id")
     assert audit.fair and "leaves id unchanged" in repr(audit)
+
+
+@pytest.mark.filterwarnings("ignore::noiseid.NoiseIdWarning")
+def test_a_partition_with_no_good_row_does_not_cost_a_dask_table(model):
+    import dask.dataframe as dd
+
+    lazy = dd.from_pandas(spoilt("site", "z")[:8], chunksize=7)
+    assert model.counterfactual(lazy, do="x = 0", targets="y").compute().y.isna().tolist() == [False] * 7 + [True]
+
+
+def test_they_count_the_same_rows_through_a_tied_mediator():
+    rows = table(1_500).assign(sensor=lambda rows: np.round(2 * rows.sensor) / 2)
+    model = ni.fit("site, x -> sensor; x, sensor -> y", rows, do=["site"])
+    do = ["site = b", "sensor := sensor + 3"]
+    assert f"In {ni.outside(model, rows, do=do).sum()} of" in counted(lambda: model.counterfactual(rows, do=do))[1]

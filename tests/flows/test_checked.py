@@ -193,3 +193,37 @@ def test_a_calibrated_mechanism_is_sound(ordered):
         fault(Calibrated(line(training, ""), "x", [-1.0, 2.0][: 1 + ordered], ordered, knots, heights), training)
         is None
     )
+
+
+@pytest.mark.parametrize("parents", [["g"], ["g", "x"]])
+def test_a_stray_value_is_handed_to_no_other_unit(parents):
+    rows = pd.DataFrame({"g": np.random.default_rng(1).choice(list("abcd"), len(X)), "x": X, "y": 170 + 3 * X + 5 * E})
+    rows.loc[0, ["g", "y"]] = "a", 17_000
+    answers = fit(rows[[*parents, "y"]]).counterfactual(rows[1:], do="g = a")
+    assert (answers.y - rows.y[1:]).abs().max() < 8
+
+
+def test_independent_parents_add_up_beyond_the_range():
+    t = 1.0 * (W > 1.65)
+
+    def outcome(t):
+        return np.exp(3 + 0.6 * X + 0.1 * X**2 + t + E / 5)
+
+    rows = pd.DataFrame({"t": t, "x": X, "y": outcome(t)})
+    assert fit(rows).counterfactual(rows, do="t = 1").y.to_numpy() == pytest.approx(outcome(1), rel=0.15)
+
+
+def test_an_answer_that_may_be_cut_short_counts_as_outside():
+    def outcome(x):
+        return np.exp(x + np.exp(W / 3) * E / 3)
+
+    rows = pd.DataFrame({"x": X, "w": W, "y": outcome(X)})
+    law = fit(rows).distribution(rows, do={"x": X.max()})
+    short = law.value() < 0.8 * outcome(X.max())
+    assert short.any() and law.outside[short].all()
+
+
+def test_an_edge_that_the_parents_explain_is_no_ceiling():
+    x = np.random.default_rng(0).integers(11, size=len(E))
+    model = fit(pd.DataFrame({"x": x, "y": np.round(100 + 5 * x + 0.4 * E)}))
+    assert model.counterfactual({"x": 10, "y": 150}, do="x = 20")["y"] == pytest.approx(200, abs=1)
