@@ -127,25 +127,13 @@ def calibrate(
     `shown` gives the mechanism of the values as they were recorded. Without `law`, only means are examined.
     """
     training = examiner.training
-    kind = training.kinds[training.name]
-    has_mean = not kind.labelled and kind.type != "categorical"
     for _ in range(MOST_ROUNDS if examiner.strata else 0):
         whole = shown(mechanism)
         spans = span(whole, training.values, training.parents)
-        scores = np.zeros(len(examiner.strata))
-        if law:
-            scores = np.array([examiner.law(strata, spans) for strata in examiner.strata])
-        if law and not kind.levels:
-            extremes = examiner.extremes(whole)
-            scores = np.fmax(scores, [examiner.reach(strata, extremes) for strata in examiner.strata])
-        if has_mean:
-            residuals = examiner.residuals(whole)
-            scores = np.fmax(scores, [examiner.mean(strata, residuals) for strata in examiner.strata])
-            scores = np.fmax(scores, [examiner.level_means(strata, residuals) for strata in examiner.strata])
-        if not scores.max() > 1:
+        scores = examiner.scores(whole, spans, law)
+        if scores.max() <= 1:
             break
-        worst = examiner.strata[int(scores.argmax())]
-        mechanism = _remap(mechanism, worst, spans, examiner)
+        mechanism = _remap(mechanism, examiner.strata[int(scores.argmax())], spans, examiner)
     return mechanism
 
 
@@ -154,20 +142,7 @@ def _remap(inner: Mechanism, strata: Strata, spans: Span, examiner: Examiner) ->
     end_slope = STEEP if strata.binned or strata.parent is None else STEEPER
     if training.kinds[training.name].levels:  # a level that a group never had must stay possible
         end_slope = 1
-    largest = max(map(len, strata.members))
-    maps = []
-    for rows in strata.members:
-        noise = noises(spans, rows)
-        strays = np.array([noise[1] - noise[0], noise[-1] - noise[-2]]) > LONE
-        own, normal = _quantile_map(noise[int(strays[0]) : len(noise) - int(strays[1])], examiner.repeats)
-        # Off the map, a stray is carried as a distance. On it, it is ranked beyond the rows of every group.
-        if examiner.alone(strata):
-            reached, beyond = -ndtri(0.5 / np.array([largest, len(training.values)]))
-            if strays[0]:
-                own, normal = np.r_[noise[0], own], np.r_[-beyond, -reached, normal[1:]]
-            if strays[1]:
-                own, normal = np.r_[own, noise[-1]], np.r_[normal[:-1], reached, beyond]
-        maps.append((own, normal))
+    maps = [_group_map(noises(spans, rows), strata, examiner) for rows in strata.members]
     knots = np.unique(np.concatenate([own for own, _ in maps]))
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9]
     knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
@@ -178,6 +153,20 @@ def _remap(inner: Mechanism, strata: Strata, spans: Span, examiner: Examiner) ->
     if strata.parent and not strata.ordered:
         heights.append(knots)
     return Calibrated(inner, strata.parent, strata.centres, strata.ordered, knots, np.array(heights))
+
+
+def _group_map(noise: Array, strata: Strata, examiner: Examiner) -> tuple[Array, Array]:
+    """Off the map, a stray is carried as a distance. With one parent it is on it, beyond the rows of every group."""
+    low_stray, high_stray = int(noise[1] - noise[0] > LONE), int(noise[-1] - noise[-2] > LONE)
+    own, normal = _quantile_map(noise[low_stray : len(noise) - high_stray], examiner.repeats)
+    if examiner.alone(strata):
+        reached = -ndtri(0.5 / max(map(len, strata.members)))
+        beyond = -ndtri(0.5 / len(examiner.training.values))
+        if low_stray:
+            own, normal = np.r_[noise[0], own], np.r_[-beyond, -reached, normal[1:]]
+        if high_stray:
+            own, normal = np.r_[own, noise[-1]], np.r_[normal[:-1], reached, beyond]
+    return own, normal
 
 
 def _quantile_map(noise: Array, repeats: float) -> tuple[Array, Array]:
@@ -196,6 +185,6 @@ def _quantile_map(noise: Array, repeats: float) -> tuple[Array, Array]:
     kept = [0, len(own) - 1] if len(own) > 1 else [0]
     while True:
         misses = abs(ndtr(np.interp(own, own[kept], normal[kept])) - ndtr(normal)) / (TOLERANCE * error)
-        if misses.max() <= 1:
+        if not misses.max() > 1:
             return own[kept], normal[kept]
         kept = sorted([*kept, int(misses.argmax())])

@@ -15,8 +15,8 @@ from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, take
 from noiseid.model.mechanism import Mechanism, Training
 
-FEWEST_ROWS = 30
-"""That have a law of their own."""
+FEWEST_ROWS, FEWEST_ALONE = 30, 15
+"""That have a law of their own: in any group, and in a level of the only parent."""
 BINS, BIN_ROWS = 6, 250
 """A continuous parent is cut into at most that many bins, of at least that many rows."""
 DRAWS = 32_768
@@ -51,19 +51,20 @@ class Strata:
     binned: bool = False
 
 
-def stratify(training: Training, fewest: float) -> list[Strata]:
-    """The ways to group the rows, with groups of under `fewest` rows left out."""
+def stratify(training: Training, repeats: float) -> list[Strata]:
+    """The ways to group the rows, with small groups left out. `repeats` rows count as one."""
     rows = len(training.values)
-    found = [Strata(None, [0.0], [np.arange(rows)])] if rows >= fewest else []
+    found = [Strata(None, [0.0], [np.arange(rows)])] if rows >= FEWEST_ROWS * repeats else []
     for name, column in training.parents.items():
         kind = training.kinds[name]
         if kind.levels:
             group = positions(kind.levels, column)
         else:
-            bins = int(min(rows * FEWEST_ROWS / fewest / BIN_ROWS, BINS))
+            bins = int(min(rows / repeats / BIN_ROWS, BINS))
             group = _bins(column, max(bins, 2))
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-        members = [each for each in members if len(each) >= fewest]
+        fewest = FEWEST_ALONE if kind.levels and len(training.parents) == 1 else FEWEST_ROWS
+        members = [each for each in members if len(each) >= fewest * repeats]
         if len(members) < (1 if kind.levels else 2) or len(members[0]) == rows:
             continue
         if kind.levels:
@@ -111,12 +112,27 @@ class Examiner:
 
     @cached_property
     def strata(self) -> list[Strata]:
-        return stratify(self.training, FEWEST_ROWS * self.repeats)
+        return stratify(self.training, self.repeats)
 
     @cached_property
     def _log_tests(self) -> float:
         """The more groups are tested, the further one of them departs by chance."""
         return math.log(max(sum(len(each.members) - 1 for each in self.strata), 1))
+
+    def scores(self, mechanism: Mechanism, spans: Span, law: bool) -> Array:
+        """The worst departure in each of the strata. `spans` are the rows' noises; without `law`, only means count."""
+        kind = self.training.kinds[self.training.name]
+        found = [[0.0] * len(self.strata)]
+        if law:
+            found.append([self._law(strata, spans) for strata in self.strata])
+        if law and not kind.levels:
+            extremes = self._extremes(mechanism)
+            found.append([self._reach(strata, extremes) for strata in self.strata])
+        if not kind.labelled and kind.type != "categorical":
+            residuals = self._residuals(mechanism)
+            found.append([self._mean(strata, residuals) for strata in self.strata])
+            found.append([self._level_means(strata, residuals) for strata in self.strata])
+        return np.asarray(np.nanmax(found, axis=0))
 
     def alone(self, strata: Strata) -> bool:
         """Whether these are the levels of the only parent.
@@ -126,7 +142,7 @@ class Examiner:
         """
         return strata.parent is not None and not strata.binned and len(self.training.parents) == 1
 
-    def law(self, strata: Strata, spans: Span) -> float:
+    def _law(self, strata: Strata, spans: Span) -> float:
         """The worst group's Kolmogorov distance between its noise and the standard normal, or its extremes."""
         bound = math.sqrt(KOLMOGOROV["bins" if strata.binned else "levels"] ** 2 + self._log_tests / 2)
         scores = []
@@ -144,7 +160,7 @@ class Examiner:
         rarest = min(all_within.min(), np.log(-np.expm1(all_within) + 1e-300).min())
         return min(float(rarest / (math.log(RARE) - self._log_tests)), BARELY)
 
-    def reach(self, strata: Strata, extremes: Array) -> float:
+    def _reach(self, strata: Strata, extremes: Array) -> float:
         """Whether a level's usual unit would land far beyond all the data, with the most extreme noise to expect."""
         if strata.parent is None or strata.binned:
             return 0.0
@@ -153,7 +169,7 @@ class Examiner:
         beyond = abs(usual - np.clip(usual, values.min(), values.max())).max()
         return min(float(beyond / (REACH * np.ptp(values))), BARELY)
 
-    def extremes(self, mechanism: Mechanism) -> Array:
+    def _extremes(self, mechanism: Mechanism) -> Array:
         """Each row's value at the least and the greatest noise that so many rows would have."""
         rows = len(self.training.values)
         if all(strata.parent is None or strata.binned for strata in self.strata):
@@ -161,16 +177,16 @@ class Examiner:
         edge = ndtri(0.5 * self.repeats / rows)
         return np.array([run(mechanism, self.training.parents, np.full(rows, end)) for end in (edge, -edge)])
 
-    def residuals(self, mechanism: Mechanism) -> Array:
+    def _residuals(self, mechanism: Mechanism) -> Array:
         """Each row's value less the mechanism's mean for its parents."""
         return np.asarray(self.training.values - draws(mechanism, self.training).mean(axis=0))
 
     def worst_effect(self, mechanism: Mechanism) -> float:
         """The score of the parent whose mean effect the mechanism misses most."""
-        residuals = self.residuals(mechanism)
-        return max((self.mean(strata, residuals) for strata in self.strata if strata.parent), default=0.0)
+        residuals = self._residuals(mechanism)
+        return max((self._mean(strata, residuals) for strata in self.strata if strata.parent), default=0.0)
 
-    def mean(self, strata: Strata, residuals: Array) -> float:
+    def _mean(self, strata: Strata, residuals: Array) -> float:
         """How far the residuals differ by level, or have a trend over the groups; with no parent, differ from 0."""
         if strata.parent is None:
             return self._offset(residuals)
@@ -184,7 +200,7 @@ class Examiner:
             scores.append(self._contrast(centred, trend))
         return max(scores)
 
-    def level_means(self, strata: Strata, residuals: Array) -> float:
+    def _level_means(self, strata: Strata, residuals: Array) -> float:
         """Whether a level is lent large values that it never has. Its own spread then makes that plain."""
         if not self.alone(strata):
             return 0.0

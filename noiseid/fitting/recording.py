@@ -32,7 +32,8 @@ class Grid(NamedTuple):
 
     def round(self, values: Array) -> Array:
         nearest = self.origin + self.step * np.round((values - self.origin) / self.step)
-        return np.round(nearest, 6 - math.floor(math.log10(self.step)))  # so that 3 steps of 0.1 are 0.3
+        # So that 3 steps of 0.1 are 0.3, and zero has no sign.
+        return np.round(nearest, 6 - math.floor(math.log10(self.step))) + 0.0
 
     def holds(self, values: Array) -> Array:
         return np.asarray(abs(self.round(values) - values) < 1e-3 * self.step)

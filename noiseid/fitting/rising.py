@@ -48,6 +48,11 @@ def run(mechanism: Mechanism, parents: Columns, noise: Array) -> Array:
     return mechanism.predict({**parents, name: noise}) if len(noise) else np.zeros(0)
 
 
+def rules_out(mechanism: Mechanism, value: float, parents: Columns) -> bool:
+    """Whether the value lies beyond a bound of the mechanism, which is the same for every row."""
+    return bool(np.isnan(span(mechanism, np.array([value]), take(parents, slice(1)))[0]).all())
+
+
 def inner_state(mechanism: Mechanism) -> State:
     """The state of a mechanism inside another. An equation's own lacks the names that it reads."""
     if isinstance(mechanism, Equation):

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from noiseid.fitting.link import links
 from noiseid.fitting.normal import log_normal
-from noiseid.fitting.rising import Span, Wrapper, run, span
+from noiseid.fitting.rising import Span, Wrapper, rules_out, run, span
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.mechanism import Mechanism, State, Training
 
@@ -143,14 +143,10 @@ def with_tails(inner: Mechanism, training: Training, beyond: float = SHAPED) -> 
     sides = []
     for way, bound in (-1, plain.low), (1, plain.high):
         if not (values == bound).any():
-            in_force = math.isfinite(bound) and _rules_out(inner, bound + way * plain.spread, sample)
+            in_force = math.isfinite(bound) and rules_out(inner, bound + way * plain.spread, sample.parents)
             side = Tail(way, way * edge, 1.0, bound if in_force else way * math.inf)
             sides.append(side._replace(width=_width(inner, side, sample)))
     return Tails(inner, tuple(sides))
-
-
-def _rules_out(mechanism: Mechanism, value: float, sample: Training) -> bool:
-    return bool(np.isnan(span(mechanism, np.array([value]), take(sample.parents, slice(1)))[0]).all())
 
 
 def _width(inner: Mechanism, side: Tail, sample: Training) -> float:

@@ -11,7 +11,7 @@ from noiseid.fitting.departures import draws
 from noiseid.fitting.link import CROSSINGS, Link, links
 from noiseid.fitting.normal import between, log_mass
 from noiseid.fitting.recording import Grid, Recording
-from noiseid.fitting.rising import Span, Wrapper, run, span
+from noiseid.fitting.rising import Span, Wrapper, rules_out, run, span
 from noiseid.fitting.selection import SAMPLE
 from noiseid.fitting.threshold import fit_threshold
 from noiseid.model.errors import listing
@@ -210,6 +210,9 @@ def with_ties(inner: Mechanism, training: Training, latent: Training, recorded: 
         points.insert(0, (link.low, link.low))
     if points and max(points[-1]) < link.high < math.inf:
         points.append((link.high, link.high))
+    if grid and training.values.min() > 0 and (recorded.floor == 0 or rules_out(inner, -half, latent.parents)):
+        # What is positive by nature must not be rounded to zero.
+        kind, recorded = replace(kind, low=max(kind.low, 0)), replace(recorded, floor=recorded.floor or -math.inf)
     knots, shown = np.array(points or [(0.0, 0.0)]).T
     return Tied(inner, np.array(knots), np.maximum.accumulate(shown), grid, *_bounds(kind, recorded), kind.discrete)
 

@@ -42,7 +42,7 @@ def strange_parents(name: str, fit: Fit, parents: Columns) -> dict[str, Array]:
     for named in found.values():
         unseen &= ~named
     if unseen.any():
-        found[f"no row that trained {name} is like it in {listing(names, 5)}"] = unseen
+        found[f"hardly any row that trained {name} is like it in {listing(names, 5)}"] = unseen
     return found
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from noiseid.model.distinct import positions
+from noiseid.model.distinct import codes, positions
 from noiseid.model.kind import Array, Columns, Kind, take
 
 SAMPLE, MOST_CELLS, MOST_LEVELS = 2_048, 16, 8
+LEVEL_ROWS = 100
 BLUR = 0.03
 """The least width of a cell, as a share of each parent's spread."""
 TIGHT = 0.07
@@ -66,8 +67,8 @@ def summarise(parents: Columns, kinds: Mapping[str, Kind]) -> dict[str, Any]:
     scalars = {name: values for name, values in parents.items() if values.ndim == 1}
     if not scalars:
         return {}
-    rows, rng = len(next(iter(scalars.values()))), np.random.default_rng(0)
-    sample = take(scalars, rng.choice(rows, min(rows, SAMPLE), replace=False))
+    rng = np.random.default_rng(0)
+    sample = take(scalars, _chosen(scalars, kinds, rng))
     axes = [_axis(name, values, kinds[name]) for name, values in sample.items()]
     points = _points(axes, sample)
     width = len(points)
@@ -87,6 +88,23 @@ def summarise(parents: Columns, kinds: Mapping[str, Kind]) -> dict[str, Any]:
     if len(numbers) == len(axes):
         state["core"] = _core(Support(state), sample, rng)
     return state | {"bonds": _bonds(numbers, sample)}
+
+
+def _chosen(parents: Columns, kinds: Mapping[str, Kind], rng: np.random.Generator) -> Array:
+    """A sample of the rows, in which even a rare level that is told apart has enough of them for a cell."""
+    rows = len(next(iter(parents.values())))
+    pool = rng.choice(rows, min(rows, 32 * SAMPLE), replace=False)
+    kept = np.arange(len(pool)) < SAMPLE
+    for name, values in parents.items():
+        if _nominal(kinds[name]):
+            level = codes(values[pool])
+            for common in np.argsort(-np.bincount(level))[:MOST_LEVELS]:
+                kept[np.flatnonzero(level == common)[:LEVEL_ROWS]] = True
+    return pool[kept]
+
+
+def _nominal(kind: Kind) -> bool:
+    return kind.labelled or kind.type == "categorical"
 
 
 def _core(support: Support, sample: Columns, rng: np.random.Generator) -> dict[str, Any]:
@@ -122,7 +140,7 @@ def _bonds(axes: list[dict[str, Any]], sample: Columns) -> list[dict[str, Any]]:
 
 
 def _axis(name: str, values: Array, kind: Kind) -> dict[str, Any]:
-    if kind.labelled or kind.type == "categorical":
+    if _nominal(kind):
         return {"name": name, "levels": [level for level, _ in Counter(values.tolist()).most_common(MOST_LEVELS)]}
     low, high = np.quantile(values, [0.05, 0.95])
     return {"name": name, "centre": float(low + high) / 2, "spread": float((high - low) / 3.3 or values.std() or 1)}

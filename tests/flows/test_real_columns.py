@@ -166,3 +166,9 @@ def test_a_tied_value_weighs_a_hidden_parent_by_its_probability():
     rows = working_hours()
     law = ni.fit("t -> y", rows).distribution({"y": 40}, targets="t", do={})
     assert law.probability("t == 1") == pytest.approx(rows.t[rows.y == 40].mean(), abs=0.02)
+
+
+def test_a_positive_column_is_not_rounded_to_zero():
+    t, e = np.random.default_rng(0).normal(size=(2, 2_000))
+    rows = pd.DataFrame({"t": t, "y": np.maximum(np.round(np.exp(2.3 + t / 3 + e / 2)), 1)})
+    assert fit(rows).distribution(rows, do="t = -9").quantile(0).min() == 1
