@@ -101,7 +101,7 @@ def reined(flow: Flow, training: Training) -> Mechanism:
     trusted = {"main", "product"} if plain else {"main"}
     bent = any(block[0] not in trusted for slot, block in conditioner.weights if slot == "location")
     # How far a tail reaches for some parents is then a guess, even where the parents are familiar.
-    reshaped = not plain and conditioner.varies("tails")
+    reshaped = conditioner.varies("tails")
     magnified = reshaped or (not plain and conditioner.varies("scale"))
     if not bent and not magnified:
         return flow

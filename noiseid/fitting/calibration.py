@@ -17,7 +17,7 @@ from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Mechanism, State
 
 MOST_ROUNDS = 6
-TOLERANCE = 0.5
+TOLERANCE = 0.9
 """A map follows the data's quantiles to within this many of their standard errors."""
 BULK, CHANCE = 2.0, 2.3
 """Within that many deviations of its centre, a noise is left alone if it is within that many standard errors."""

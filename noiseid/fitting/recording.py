@@ -81,8 +81,8 @@ def recording(training: Training, ties: bool) -> Recording:
 
 
 def _abrupt(counts: Array) -> bool:
-    """Whether the first value is common, and hardly rarer than the next ones. A tail would thin out."""
-    return len(counts) > 2 and bool(counts[0] >= max(2 * FEWEST_TIED, np.median(counts[1:6]) / 2))
+    """Whether the first value is common, and not much rarer than the next ones. A tail would thin out."""
+    return len(counts) > 2 and bool(counts[0] >= max(2 * FEWEST_TIED, counts[1:6].max() / 3))
 
 
 def _piled(counts: Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -13,7 +13,7 @@ import numpy as np
 from noiseid.fitting.normal import log_normal
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, Pieces, State, held
+from noiseid.model.mechanism import Mechanism, Pieces, State, held, untied
 from noiseid.symbolic.equation import Equation
 
 Span = tuple[Array, Array]
@@ -140,6 +140,10 @@ class Wrapper(Rising):
     @cached_property
     def held(self) -> bool:
         return held(self.inner)
+
+    def untied(self) -> Wrapper:
+        inner = untied(self.inner)
+        return self if inner is self.inner else replace(self, inner=inner)
 
     def state(self) -> State:
         return {"mechanism": self.TAG, "inner": inner_state(self.inner)}

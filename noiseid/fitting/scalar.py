@@ -16,7 +16,7 @@ from noiseid.fitting.point_mass import PointMass, divide
 from noiseid.fitting.recording import recording
 from noiseid.fitting.repeats import Rows
 from noiseid.fitting.soundness import fault
-from noiseid.fitting.tails import MAPPED, Tails, with_tails
+from noiseid.fitting.tails import MAPPED, Tails, past_bounds, with_tails
 from noiseid.fitting.threshold import MOST_CUTS, Threshold, fit_threshold
 from noiseid.fitting.ties import Tied, crosses_zero, decided_by_parents, latent_training, with_ties
 from noiseid.model.errors import NoiseIdError
@@ -83,7 +83,9 @@ class ScalarBackend(Backend):
                 recorded = replace(recorded, floor=0.0)
                 tied = with_ties(base, training, latent, recorded)
         evident = math.isfinite(recorded.floor) or math.isfinite(recorded.ceiling)
-        return replace(tied, inner=mechanism) if recorded.tied or evident else mechanism
+        if not recorded.tied and not evident:
+            return mechanism
+        return past_bounds(replace(tied, inner=mechanism), recorded.floor, recorded.ceiling, float(latent.values.std()))
 
     def _sound(self, training: Training) -> Mechanism:
         """The backend's own fit with safe tails; or if its arithmetic fails, a location and a scale."""

@@ -22,6 +22,8 @@ from noiseid.model.mechanism import Mechanism, State, Training
 SHAPED, MAPPED, NORMAL = 2.0, 0.5, 0.2
 """A tail begins where this many training rows are expected to lie further out: for a noise whose shape was
 fitted, for one that was mapped to the data's quantiles, and for one that the data left normal."""
+UNHEARD_OF = 7.0
+"""A noise that no draw reaches."""
 LEAST_EDGE = 2.0
 """With few rows, it still begins this many deviations out."""
 LEAST_WIDTH = 0.5
@@ -163,3 +165,13 @@ def _width(inner: Mechanism, side: Tail, sample: Training) -> float:
     # A normal noise that passes a far edge does so by about 1/edge on average.
     seen = float(excess[excess > 0].mean() * abs(side.edge)) if (excess > 0).any() else 0.0
     return max(min(seen, slope(0.25)), LEAST_WIDTH * slope(abs(side.edge)))
+
+
+def past_bounds(inner: Mechanism, floor: float, ceiling: float, width: float) -> Mechanism:
+    """Let a new row lie past a bound that was only inferred, as an extreme unit that keeps its distance.
+
+    Zero is the exception: a value on its other side is an error.
+    """
+    ends = (-1, floor), (1, ceiling)
+    sides = tuple(Tail(way, way * UNHEARD_OF, width, way * math.inf) for way, end in ends if 0 < abs(end) < math.inf)
+    return Tails(inner, sides) if sides else inner

@@ -227,3 +227,13 @@ def test_an_edge_that_the_parents_explain_is_no_ceiling():
     x = np.random.default_rng(0).integers(11, size=len(E))
     model = fit(pd.DataFrame({"x": x, "y": np.round(100 + 5 * x + 0.4 * E)}))
     assert model.counterfactual({"x": 10, "y": 150}, do="x = 20")["y"] == pytest.approx(200, abs=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exact_rule_with_exceptions_has_no_absurd_quantile(seed):
+    rng = np.random.default_rng(seed)
+    x, w, smoker = X[:900], W[:900], rng.random(900) < 0.2
+    extra = (rng.random(900) < 0.1) * rng.uniform(5, 25, 900)
+    rows = pd.DataFrame({"x": x, "w": w, "s": smoker, "y": 10 + 3 * x + smoker * (14 + 19 * (w > 0)) + extra})
+    law = fit(rows).distribution(rows.drop(columns="y"), do={}, targets="y", hidden="y")
+    assert law.quantile(0.99).max() < 3 * rows.y.max()

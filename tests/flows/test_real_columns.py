@@ -172,3 +172,13 @@ def test_a_positive_column_is_not_rounded_to_zero():
     t, e = np.random.default_rng(0).normal(size=(2, 2_000))
     rows = pd.DataFrame({"t": t, "y": np.maximum(np.round(np.exp(2.3 + t / 3 + e / 2)), 1)})
     assert fit(rows).distribution(rows, do="t = -9").quantile(0).min() == 1
+
+
+@pytest.mark.parametrize("backend", ["flows", "linear"])
+def test_a_new_row_past_an_inferred_top_code_is_answered_and_counted(backend):
+    t, e = np.random.default_rng(0).normal(size=(2, 2_000))
+    model = fit(pd.DataFrame({"t": t, "y": np.minimum(40 + 6 * t + 8 * e, 66)}), backend=backend)
+    new = pd.DataFrame({"t": 1.0, "y": [66, 72]})
+    assert "at most 66" in str(model.mechanisms["y"]) and model.log_prob(new).y.min() > -40
+    assert model.counterfactual(new, do="t = 1.1").y.to_numpy() == pytest.approx([66, 72])
+    assert ni.outside(model, new, do="t = 1.1").tolist() == [False, True]
