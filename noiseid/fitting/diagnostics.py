@@ -12,7 +12,7 @@ from noiseid.fitting import linear
 from noiseid.fitting.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
 from noiseid.fitting.refits import held_out
 from noiseid.model.kind import Array, Columns
-from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training
+from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training, untied
 from noiseid.symbolic import measure
 from noiseid.symbolic.evaluation import close
 
@@ -125,7 +125,9 @@ def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) 
     with np.errstate(invalid="ignore"):  # one wild row must not decide, nor hide what the rest show
         short = np.clip(np.nan_to_num(baseline - unseen), -20, 20)
     test = Departure(short.mean(), ndtr(-short.mean() / (short.std() + 1e-9) * np.sqrt(len(short))))
-    return figures | {"linear": baseline.mean(), "likelihood": test if backend else UNTESTED}
+    # The linear fit gives a heap a density, where a mechanism with ties gives it a probability.
+    comparable = backend is not None and untied(mechanism) is mechanism
+    return figures | {"linear": baseline.mean(), "likelihood": test if comparable else UNTESTED}
 
 
 def _round_trips(mechanism: Mechanism, data: Training, rng: Any, inflation: float) -> dict[str, Any]:

@@ -182,3 +182,9 @@ def test_a_new_row_past_an_inferred_top_code_is_answered_and_counted(backend):
     assert "at most 66" in str(model.mechanisms["y"]) and model.log_prob(new).y.min() > -40
     assert model.counterfactual(new, do="t = 1.1").y.to_numpy() == pytest.approx([66, 72])
     assert ni.outside(model, new, do="t = 1.1").tolist() == [False, True]
+
+
+def test_a_heap_s_probability_is_not_set_against_a_linear_fit_s_density():
+    t, e = np.random.default_rng(0).normal(size=(2, 600))
+    rows = pd.DataFrame({"t": t, "y": np.where(abs(t + e) < 0.5, 0, t + e) / 1_000})
+    assert ni.check("t -> y", rows).passed
