@@ -68,18 +68,19 @@ class Batch:
         """The node's fit, if rows outside its training data are to be noted."""
         return self.model.fits.get(node.name) if node.original and self.caveats.watching else None
 
-    def note(self, causes: Mapping[str, Array], rows: Array, weights: Array | float = 1.0) -> None:
-        """Note as outside the data each row in which a cause more likely applies than not.
+    def note(self, causes: Mapping[str, Array], rows: Array, weights: Array | float = 1.0) -> Array:
+        """Note as outside the data each row in which a cause more likely applies than not, and give those rows.
 
         The causes' flags and the weights have an entry for each of `rows`, in which a row may repeat.
         """
         if not causes:
-            return
+            return rows[:0]
         found = {cause: rows[flags] for cause, flags in causes.items()}
         if (rows[1:] == rows[:-1]).any():
             likely = np.bincount(rows, weights * (np.any(list(causes.values()), axis=0) - 0.5)) > 0
             found = {cause: np.unique(each[likely[each]]) for cause, each in found.items()}
         self.caveats.extrapolated += [(cause, self.ids[each]) for cause, each in found.items()]
+        return np.concatenate(list(found.values()))
 
 
 @dataclass(frozen=True)

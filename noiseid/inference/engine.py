@@ -192,18 +192,21 @@ class Enumeration(Noises):
         """Note the rows in which a fitted mechanism was run outside its training data."""
         if not (fit := self.batch.watched(node)):
             return
-        table, part = self.table, self.witnesses(changed)
+        table = self.table
+        part = self.witnesses(changed & ~self.outside[table.row])
         rows, weights = table.row[part], floats(table.weight[part])
+        if not len(rows):
+            return
         causes = strange_parents(node.name, fit, {parent: table[key][part] for parent, key in node.inputs.items()})
         if held(node.rule):
             causes |= cut_short(node.name, fit, table[at][part])
-        self.batch.note(causes, rows, weights)
+        self.outside[self.batch.note(causes, rows, weights)] = True
         if self._twin(at):  # the noise was abducted at the factual parents
             causes = strange_parents(node.name, fit, {parent: table[parent][part] for parent in node.inputs})
             for noise, law in node.rule.noises.items():
                 if law == STANDARD_NORMAL and noise in table:
                     causes |= extreme_noise(node.name, fit, *(end[part] for end in self.span(noise)))
-            self.batch.note(causes, rows, weights)
+            self.outside[self.batch.note(causes, rows, weights)] = True
 
     def witnesses(self, particles: Array) -> Array | slice:
         """Enough of these particles to tell what is likely in each row."""

@@ -35,6 +35,8 @@ class Noises:
         self.table = Particles(batch, copies)
         self.left = np.zeros(len(batch), bool)
         """The rows given up on."""
+        self.outside = np.zeros(len(batch), bool)
+        """The rows found to be outside the training data, which need no further test."""
         self.crowded = False
         """Whether a row was given up on for its number of states."""
         self.lawless: dict[str, None] = {}
