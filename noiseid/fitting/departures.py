@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from noiseid.fitting.encoding import nominal
 from noiseid.fitting.normal import between
 from noiseid.fitting.rising import Span, run
 from noiseid.model.distinct import positions
@@ -27,14 +28,14 @@ KOLMOGOROV = {"levels": 1.15, "bins": 1.7}
 """The bound on Kolmogorov's statistic. A level's own effect was fitted, so chance leaves less of a gap there."""
 STUDENT = 2.6
 """The bound on a mean's departure, in standard errors."""
+WARY = 1.3
+"""Widens that bound for a single level, whose skew can make its own spread misleading."""
 RARE = 0.005
 """The chance below which an extreme value is a departure."""
 REACH = 0.25
 """As a share of the data's range."""
 BARELY = 1.01
 """The most that a departure in the extremes scores. Any other is mended first, since it may be the cause."""
-WARY = 1.3
-"""Widens that bound for a single level, whose skew can make its own spread misleading."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -68,9 +69,8 @@ def stratify(training: Training, repeats: float) -> list[Strata]:
         if len(members) < (1 if kind.levels else 2) or len(members[0]) == rows:
             continue
         if kind.levels:
-            nominal = kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
             members.sort(key=lambda each: column[each[0]])
-            found.append(Strata(name, [column[each[:1]].item() for each in members], members, not nominal))
+            found.append(Strata(name, [column[each[:1]].item() for each in members], members, not nominal(kind)))
         else:
             found.append(Strata(name, [float(np.median(column[each])) for each in members], members, True, True))
     return found

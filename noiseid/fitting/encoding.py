@@ -162,12 +162,13 @@ def load_parents(states: Sequence[State]) -> tuple[Parent, ...]:
     return tuple(map(load, states))
 
 
+def nominal(kind: Kind) -> bool:
+    """Whether each level of such a parent has an effect of its own."""
+    return kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
+
+
 def encode(parents: Columns, kinds: Mapping[str, Kind]) -> tuple[Parent, ...]:
     """Numbers stay numbers unless they stand for three or more categories."""
-
-    def nominal(kind: Kind) -> bool:
-        return kind.labelled or (kind.type == "categorical" and len(kind.levels) > 2)
-
     return tuple(
         Levels.of(name, values, kinds[name]) if nominal(kinds[name]) else Number.of(name, values)
         for name, values in parents.items()

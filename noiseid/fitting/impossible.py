@@ -12,7 +12,7 @@ from noiseid.inference.engine import Enumeration
 from noiseid.inference.gaussian import condition
 from noiseid.inference.noises import MAX_PARTICLES
 from noiseid.inference.solving import STATES
-from noiseid.model.kind import Array, Columns, blank
+from noiseid.model.kind import Array, Columns, blank, take
 from noiseid.model.model import Model
 from noiseid.planning.network import abducting
 
@@ -41,7 +41,7 @@ def _abduct_all(model: Model, members: list[str], seen: Columns, ids: Array, whe
     step = MAX_PARTICLES // STATES["table"]
     for start in range(0, len(ids) if network.nodes else 0, step):
         rows = ids[start : start + step]
-        batch = Batch(model, network, rows, {name: values[rows] for name, values in seen.items()}, False, where)
+        batch = Batch(model, network, rows, take(seen, rows), False, where)
         engine = Enumeration(batch, MAX_PARTICLES // len(rows))
         engine.run()
         if engine.left.any():

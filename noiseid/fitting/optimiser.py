@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from noiseid.fitting.conditioner import NETWORK, Conditioner, Term
 from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Design
 from noiseid.model.distinct import positions
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, take
 from noiseid.model.mechanism import Training
 
 Derivatives = dict[str, Array]
@@ -46,7 +46,7 @@ def shuffled(training: Training) -> tuple[Columns, Array]:
         else:
             early[[column[order].argmin(), column[order].argmax()]] = True
     order = np.r_[order[early], order[~early]]
-    return {name: column[order] for name, column in training.parents.items()}, training.values[order]
+    return take(training.parents, order), training.values[order]
 
 
 def deadline(training: Training) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,54 +9,31 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from noiseid.fitting.normal import log_mass
 from noiseid.fitting.repeats import Rows
-from noiseid.fitting.rising import Rising, Span, inner_state, run, span
+from noiseid.fitting.rising import Span, Wrapper, inner_state, run, span
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal, take
-from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, State, held, untied
+from noiseid.model.mechanism import Mechanism, State
 
 LOW, INSIDE, HIGH = 0.0, 1.0, 2.0
 
 
 @dataclass(frozen=True)
-class PointMass(Rising):
-    """One noise ranks the units: the lowest and highest sit on the bounds, and `inside` spreads the rest."""
+class PointMass(Wrapper):
+    """One noise ranks the units: the lowest and highest sit on the bounds, and `inner` spreads the rest."""
 
     gate: Mechanism
     """Its levels are those of LOW, INSIDE and HIGH that the data have."""
-    inside: Mechanism
     bounds: Array
 
-    @property
-    def parents(self) -> tuple[str, ...]:
-        return self.gate.parents
-
-    @property
-    def noises(self) -> Mapping[str, Law | None]:
-        return self.gate.noises
-
-    @property
-    def assumption(self) -> str:
-        return self.inside.assumption
-
-    @property
-    def held(self) -> bool:
-        return held(self.inside)
-
-    def untied(self) -> PointMass:
-        inside = untied(self.inside)
-        return self if inside is self.inside else replace(self, inside=inside)
-
     def predict(self, inputs: Columns) -> Array:
-        (name,) = self.noises
-        noise = inputs[name]
+        noise = inputs[self.noise]
         low, high = span(self.gate, np.full(len(noise), INSIDE), inputs)
         result = self.bounds[(noise > low).astype(int)]
         rows = np.flatnonzero((low < noise) & (noise < high))
         low, high, noise = low[rows], high[rows], noise[rows]
         below, above = log_mass(low, noise), log_mass(noise, high)
         own = ndtri_exp(np.minimum(below, above) - log_mass(low, high)) * np.where(below < above, 1, -1)
-        result[rows] = run(self.inside, take(inputs, rows), own)
+        result[rows] = run(self.inner, take(inputs, rows), own)
         return np.asarray(np.clip(result, *self.bounds))
 
     def span(self, value: Array, inputs: Columns) -> Span:
@@ -66,7 +42,7 @@ class PointMass(Rising):
         rows = np.flatnonzero(place == INSIDE)
         # Measure from the nearer tail, where probabilities keep their digits.
         outside, share = log_ndtr([low[rows], -high[rows]]), log_mass(low[rows], high[rows])
-        for end, own in zip((low, high), span(self.inside, value[rows], take(inputs, rows)), strict=True):
+        for end, own in zip((low, high), span(self.inner, value[rows], take(inputs, rows)), strict=True):
             with np.errstate(invalid="ignore"):
                 below, above = np.logaddexp(outside, share + log_ndtr([own, -own]))
             end[rows] = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
@@ -76,15 +52,15 @@ class PointMass(Rising):
         place = _place(value, self.bounds)
         result, rows = self.gate.log_prob(place, inputs), np.flatnonzero(place == INSIDE)
         if len(rows):
-            result[rows] += self.inside.log_prob(value[rows], take(inputs, rows))
+            result[rows] += self.inner.log_prob(value[rows], take(inputs, rows))
         return result
 
     def state(self) -> State:
-        return {"gate": self.gate.state(), "inside": inner_state(self.inside), "bounds": self.bounds}
+        return {"gate": self.gate.state(), "inside": inner_state(self.inner), "bounds": self.bounds}
 
     def __str__(self) -> str:
         atoms = listing(map(literal, self.bounds[np.isfinite(self.bounds)]), joint="or")
-        return f"a point mass at {atoms} ({self.gate}), and otherwise {self.inside}"
+        return f"a point mass at {atoms} ({self.gate}), and otherwise {self.inner}"
 
 
 def _place(value: Array, bounds: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from noiseid.fitting.departures import Examiner
 from noiseid.model.distinct import firsts, groups
-from noiseid.model.kind import Array, Columns, Kind, blank
+from noiseid.model.kind import Array, Columns, Kind, blank, take
 from noiseid.model.mechanism import Training
 
 FEWEST_DISTINCT = 12
@@ -70,19 +70,24 @@ def originals(columns: Columns, kinds: Mapping[str, Kind], few_groups: bool = Fa
         return own
     # Chance does not make every count a multiple of one number.
     kept = counts // np.gcd.reduce(counts)
-    # Nor does it put two rows on one spot much more often than on neighbouring ones.
-    distinct = {name: column[first] for name, column in columns.items()}
-    others = {name: _alike_but_for(name, distinct) for name in distinct}
-    crowded = max(_crowding(distinct[name], others[name], kinds[name]) for name in distinct)
-    if not few_groups and np.mean(kept > 1) > 1.5 * crowded + 0.1:
-        usual = int(np.median(kept[kept > 1]))
-        accompanied = np.any([np.bincount(each)[each] > 1 for each in others.values()], axis=0)
-        kept = np.where(accompanied & (kept > HEAP * usual), kept // usual, 1)
+    if not few_groups:
+        kept = _without_uneven_copies(take(columns, first), kept, kinds)
     order = np.argsort(group, kind="stable")
     starts = np.repeat(np.cumsum(counts) - counts, counts)
     source = np.empty_like(own)
     source[order] = order[starts + (own - starts) % np.repeat(kept, counts)]
     return source
+
+
+def _without_uneven_copies(distinct: Columns, counts: Array, kinds: Mapping[str, Kind]) -> Array:
+    """How many of each distinct row to keep. Chance hardly puts two rows on one spot more often than side by side."""
+    others = {name: _alike_but_for(name, distinct) for name in distinct}
+    crowded = max(_crowding(distinct[name], others[name], kinds[name]) for name in distinct)
+    if np.mean(counts > 1) <= 1.5 * crowded + 0.1:
+        return counts
+    usual = int(np.median(counts[counts > 1]))
+    accompanied = np.any([np.bincount(each)[each] > 1 for each in others.values()], axis=0)
+    return np.where(accompanied & (counts > HEAP * usual), counts // usual, 1)
 
 
 def _comparable(column: Array) -> Array:

@@ -111,7 +111,7 @@ class ScalarBackend(Backend):
         on_bounds, off_bounds = divide(rows)
         probit, gate = self._thresholds(on_bounds)
         inside = self._measurement(off_bounds)
-        two_part = PointMass(gate, inside, np.array([kind.low, kind.high], float))
+        two_part = PointMass(inside, gate, np.array([kind.low, kind.high], float))
         if recording(off_bounds.distinct, self.flexible).tied:
             return two_part
         training = replace(rows.distinct, time_budget=off_bounds.all.time_budget)
@@ -128,7 +128,7 @@ class ScalarBackend(Backend):
 
     def load(self, state: State) -> Mechanism:
         if "gate" in state:
-            return PointMass(self.load(state["gate"]), self.load(state["inside"]), state["bounds"])
+            return PointMass(self.load(state["inside"]), self.load(state["gate"]), state["bounds"])
         tag = state.get("mechanism")
         for wrapper in Tails, Calibrated, Tied:
             if tag == wrapper.TAG:

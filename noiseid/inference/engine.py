@@ -169,7 +169,7 @@ class Enumeration(Noises):
             table.values[at] = table[node.name]
             return
         part = slice(None) if changed.all() else changed
-        inputs = {name: column[part] for name, column in (self._inputs(node) | stand_ins).items()}
+        inputs = take(self._inputs(node) | stand_ins, part)
         rows, result = table.row[part], rule.predict(inputs)
         result = np.broadcast_to(result, (len(rows), *result.shape[1:]))
         result = result.astype(object) if self.batch.exact else result
