@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
@@ -10,6 +11,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from noiseid.fitting.normal import log_mass
 from noiseid.fitting.repeats import Rows
 from noiseid.fitting.rising import Span, Wrapper, inner_state, run, span
+from noiseid.fitting.threshold import Threshold
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal, take
 from noiseid.model.mechanism import Mechanism, State
@@ -59,7 +61,11 @@ class PointMass(Wrapper):
         return {"gate": self.gate.state(), "inside": inner_state(self.inner), "bounds": self.bounds}
 
     def __str__(self) -> str:
-        atoms = listing(map(literal, self.bounds[np.isfinite(self.bounds)]), joint="or")
+        probit = self.gate
+        while isinstance(probit, Wrapper):
+            probit = probit.inner
+        reached = np.isin([LOW, HIGH], cast(Threshold, probit).kind.levels)
+        atoms = listing(map(literal, self.bounds[reached]))
         return f"a point mass at {atoms} ({self.gate}), and otherwise {self.inner}"
 
 

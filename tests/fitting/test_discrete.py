@@ -98,3 +98,8 @@ def test_rows_that_repeat_get_the_same_scores_as_alone():
     mechanism = fit(X, y).mechanisms["Y"]
     repeated = mechanism.log_prob(y[:100].repeat(50), {"X": X[:100].repeat(50)})
     assert repeated == pytest.approx(mechanism.log_prob(y[:100], {"X": X[:100]}).repeat(50))
+
+
+def test_a_bound_that_no_row_reaches_is_not_called_a_point_mass():
+    model = fit(X, (X + E > -0.5) * np.exp(3 - 0.3 * X + 0.2 * F), Kind(low=0, high=1_000))
+    assert str(model.mechanisms["Y"]).startswith("a point mass at 0 (")
