@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noiseid.api import strategies
-    from noiseid.api.checks import check
     from noiseid.api.fitting import fit
     from noiseid.api.intervals import intervals, outside
     from noiseid.api.pictures import plot_distributions, plot_response, report
     from noiseid.api.plans import Plan, plan
     from noiseid.api.scm import SCM, read
     from noiseid.api.verifying import check_backend, verify
+    from noiseid.checking.check import check
     from noiseid.inference.distribution import Distribution
     from noiseid.model.errors import NoiseIdError, NoiseIdWarning
     from noiseid.model.kind import Kind
@@ -50,7 +50,7 @@ __all__ = [
 
 # Each module is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
-    "api.checks": ("check",),
+    "checking.check": ("check",),
     "api.fitting": ("fit",),
     "api.intervals": ("intervals", "outside"),
     "api.pictures": ("plot_distributions", "plot_response", "report"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noiseid.api.data import AbsentColumn, Arrays, Names
+from noiseid.data.rows import AbsentColumn, Arrays, Names
 from noiseid.inference.distribution import Distribution
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns

@@ -10,8 +10,8 @@ import numpy as np
 import sympy
 
 from noiseid.api.audits import ROW, Audit, predictions
-from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.questions import Questions
+from noiseid.data.rows import Arrays, Names, Unit, table, variables, wrap
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.quantities import Statement, expression, quantity
 from noiseid.model.errors import NoiseIdError, listing

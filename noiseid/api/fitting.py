@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from noiseid.api.data import Arrays, Names, table, variables
 from noiseid.api.questions import query
 from noiseid.api.scm import SCM, ModelLike, as_scm
+from noiseid.data.rows import Arrays, Names, table, variables
 from noiseid.fitting.fit import fit_mechanisms
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.solving import plans

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from noiseid.api.data import Names
 from noiseid.api.refitting import Question, training_columns
 from noiseid.api.scm import ModelLike
+from noiseid.data.rows import Names
 from noiseid.fitting.backends import find
 from noiseid.fitting.refits import halves
 from noiseid.inference.caveats import Caveats
@@ -19,8 +19,8 @@ from noiseid.inference.distribution import Distribution
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, literal
 from noiseid.model.mechanism import Backend
+from noiseid.model.numbers import floats
 from noiseid.symbolic.actions import Interventions
-from noiseid.symbolic.evaluation import floats
 from noiseid.views.progress import progress
 
 LEVEL, REFITS = 0.9, 30

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from noiseid.api.checks import check
-from noiseid.api.data import Names, Unit, variables
 from noiseid.api.intervals import LEVEL, REFITS, estimate
 from noiseid.api.plans import plan
 from noiseid.api.refitting import Question, training_columns
 from noiseid.api.scm import ModelLike, as_scm
+from noiseid.checking.check import check
+from noiseid.data.rows import Names, Unit, variables
 from noiseid.inference.batch import Outcome
 from noiseid.model.errors import NoiseIdError, listing, warn
 from noiseid.model.kind import Array
 from noiseid.model.mechanism import Backend
+from noiseid.model.numbers import floats
 from noiseid.planning.reasons import Reasons
 from noiseid.symbolic.actions import Interventions
-from noiseid.symbolic.evaluation import floats
 from noiseid.views.images import compare_images
 from noiseid.views.page import Page, page
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from noiseid.api.data import Names, Unit, variables
 from noiseid.api.questions import query
 from noiseid.api.scm import ModelLike, as_scm
+from noiseid.data.rows import Names, Unit, variables
 from noiseid.planning import plan as planning
 from noiseid.planning.bayes_ball import Observed
 from noiseid.planning.reasons import Reasons

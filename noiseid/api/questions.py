@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from noiseid.api.data import Arrays, Names, Unit, lazy, variables, wrap
+from noiseid.data.rows import Arrays, Names, Unit, lazy, variables, wrap
 from noiseid.inference.batch import Outcome
 from noiseid.inference.certainty import single_values
 from noiseid.inference.distribution import Distribution

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noiseid.api.checks import require_numbers
-from noiseid.api.data import Arrays, Names, Unit, table, variables, wrap
 from noiseid.api.fitting import add, with_absent_latent
 from noiseid.api.scm import SCM, ModelLike, as_scm
+from noiseid.checking.check import require_numbers
+from noiseid.data.rows import Arrays, Names, Unit, table, variables, wrap
 from noiseid.fitting.fit import span
 from noiseid.fitting.refits import family
-from noiseid.inference.batch import Impossible
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import plans
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import Impossible, NoiseIdError
 from noiseid.model.kind import Array, Columns, literal
 from noiseid.model.mechanism import Backend, Mechanism
 from noiseid.model.model import Model

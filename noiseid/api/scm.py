@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import networkx as nx
 import numpy as np
 
-from noiseid.api.data import Unit, wrap
 from noiseid.api.effects import Effects
+from noiseid.data.rows import Unit, wrap
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.solving import Evidence, batch, check_mechanisms
 from noiseid.model.errors import NoiseIdError, whole
@@ -83,7 +83,7 @@ class SCM(Effects):
         """Draw new units, as a DataFrame; as a dict of arrays if a variable has a shape."""
         import pandas as pd  # slow to import
 
-        from noiseid.api.frames import Frame
+        from noiseid.data.frames import Frame
         from noiseid.inference import population
 
         n, seed = whole("n", n, 1, MAX_SAMPLE), None if seed is None else whole("seed", seed, 0)

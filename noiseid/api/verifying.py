@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from noiseid.api.data import Names, Unit
 from noiseid.api.plans import plan
 from noiseid.api.scm import SCM, ModelLike, as_scm
+from noiseid.checking.conformance import conformance
+from noiseid.checking.verdicts import FAILED, HOLDS, UNDECIDED, VACUOUS, Finding, Report
+from noiseid.data.rows import Names, Unit
 from noiseid.fitting.backends import find
 from noiseid.model.errors import NoiseIdError, NoiseIdWarning, listing
 from noiseid.model.mechanism import Backend
@@ -21,12 +23,10 @@ from noiseid.planning.plan import Plan
 from noiseid.planning.reasons import Reasons
 from noiseid.symbolic.actions import Interventions
 from noiseid.theorems import witness
-from noiseid.theorems.conformance import conformance
 from noiseid.theorems.derivation import steps
 from noiseid.theorems.evidence import possible
 from noiseid.theorems.inspection import Inspection
 from noiseid.theorems.oracle import Answer
-from noiseid.theorems.report import FAILED, HOLDS, UNDECIDED, VACUOUS, Finding, Report
 from noiseid.theorems.statements import Needs, needs
 from noiseid.views.progress import progress
 

@@ -14,19 +14,19 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from noiseid.api.data import AbsentColumn, Arrays, table, wrap
 from noiseid.api.fitting import add, with_absent_latent
-from noiseid.api.frames import File
 from noiseid.api.plans import plan
 from noiseid.api.scm import SCM
-from noiseid.files.arrays import write_arrays
-from noiseid.files.output import choose, defused, keeps_types, write_table
-from noiseid.files.tables import Table
+from noiseid.data.arrays import write_arrays
+from noiseid.data.frames import File
+from noiseid.data.output import choose, defused, keeps_types, write_table
+from noiseid.data.rows import AbsentColumn, Arrays, table, wrap
+from noiseid.data.tables import Table
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.distribution import Distribution
 from noiseid.inference.solving import MissingMechanisms
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.symbolic.evaluation import approximate
+from noiseid.model.numbers import approximate
 from noiseid.views.progress import progress
 from noiseid.views.terminal import note, say
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from noiseid.api.data import table
-from noiseid.api.frames import File
 from noiseid.api.pictures import report
 from noiseid.cli.answering import Job
+from noiseid.data.frames import File
+from noiseid.data.rows import table
 from noiseid.model.errors import NoiseIdError, require
 from noiseid.views.picture import form_of
 from noiseid.views.terminal import note

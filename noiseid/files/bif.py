@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from noiseid.files.chances import Chances, Levels
 from noiseid.files.source import limit
+from noiseid.model.cpt import Levels, ProbabilityTable
 from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.kind import Array, Kind
 from noiseid.model.model import Model
@@ -53,7 +53,7 @@ def read(text: str) -> Model:
     levels = {name: _levels(words) for name, words in states.items()}
     graph = Model({name: tables[name][0] for name in states})
     mechanisms = {
-        name: Chances(
+        name: ProbabilityTable(
             graph.own_noise(name),
             levels[name],
             {parent: levels[parent] for parent in above},

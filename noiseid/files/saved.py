@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from noiseid.files.chances import Chances
+from noiseid.model.cpt import ProbabilityTable
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Kind
 from noiseid.model.law import Law
@@ -121,7 +121,7 @@ def _describe(model: Model, name: str) -> State:
     if type(mechanism) is Equation:
         laws = {noise: law and _law_state(law) for noise, law in mechanism.noises.items()}
         return {"equation": str(mechanism), "parents": mechanism.parents, "noises": laws}
-    if isinstance(mechanism, Chances):
+    if isinstance(mechanism, ProbabilityTable):
         return {"chances": mechanism.state()}
     if name not in model.fits:
         raise NoiseIdError(f"Cannot save the mechanism of {name}: it is no equation, and no backend fitted it.")
@@ -131,7 +131,7 @@ def _describe(model: Model, name: str) -> State:
 
 def _rebuild(saved: State, params: Collection[str], fit: Fit | None) -> Mechanism:
     if "chances" in saved:
-        return Chances.load(saved["chances"])
+        return ProbabilityTable.load(saved["chances"])
     if fit and "state" in saved:
         return _backend(fit).load(saved["state"])
     noises = {noise: law and _law(law, params) for noise, law in saved["noises"].items()}

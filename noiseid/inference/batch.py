@@ -9,17 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from noiseid.inference.caveats import Caveats
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import Impossible, NoiseIdError
 from noiseid.model.kind import Array, Columns, anywhere
 from noiseid.model.mechanism import Fit, Rule
 from noiseid.model.model import Model
+from noiseid.model.numbers import close, floats
 from noiseid.planning.network import Network, Node
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close, floats
-
-
-class Impossible(NoiseIdError):
-    """Evidence that the model rules out."""
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from noiseid.inference.caveats import Caveats
 from noiseid.inference.particles import runs
 from noiseid.inference.quantities import Statement, expression
 from noiseid.model.errors import NoiseIdError, listing, suggestion
+from noiseid.model.intervals import divide, interior
 from noiseid.model.kind import Array
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.model import Model
+from noiseid.model.numbers import floats
 from noiseid.symbolic import expressions as ex
-from noiseid.symbolic.cells import divide, interior
-from noiseid.symbolic.evaluation import evaluate, floats
+from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import Expr
 from noiseid.symbolic.inversion import kinks
 

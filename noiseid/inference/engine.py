@@ -15,16 +15,17 @@ import numpy as np
 from noiseid.inference.batch import Outcome
 from noiseid.inference.noises import Noises, upper
 from noiseid.inference.outside import cut_short, extreme_noise, strange_parents
+from noiseid.model import measure
 from noiseid.model.errors import NoiseIdError
+from noiseid.model.intervals import divide, heights, interior
 from noiseid.model.kind import Array, anywhere, blank, take
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.mechanism import Mechanism, Pieces, Rule, flats, held
+from noiseid.model.numbers import close, floats, symbolic
 from noiseid.planning.network import Node
-from noiseid.symbolic import measure
+from noiseid.symbolic import laws as laws_
 from noiseid.symbolic.actions import level as known_level
-from noiseid.symbolic.cells import divide, interior, level
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close, floats, symbolic
 
 
 class Enumeration(Noises):
@@ -71,7 +72,7 @@ class Enumeration(Noises):
         outcome = Outcome(self.batch.ids[table.row], table.weight, table.values, np.full(len(table), np.inf))
         for noise in self.lawless:
             if any(len(outcome.doubtful(label)) for label in outcome.values):
-                measure.declared(noise, None)
+                laws_.declared(noise, None)
         return outcome
 
     # Abduction
@@ -253,7 +254,7 @@ class Enumeration(Noises):
                 cuts = np.broadcast_to(cuts, (len(table), cuts.shape[1]))
                 self.narrow(noise, Pieces(*divide(*self.span(noise), cuts), lambda: np.ones(len(table))))
                 inputs = self._inputs(node, without=noise)
-                settled = level(lambda at: rule.predict(inputs | {noise: at}), *self.span(noise))[1]
+                settled = heights(lambda at: rule.predict(inputs | {noise: at}), *self.span(noise))[1]
             elif len(loose) == 1 and self._split_into_flats(at, node, rule, noise):
                 settled = np.ones(len(table), bool)
             else:

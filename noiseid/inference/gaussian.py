@@ -11,15 +11,15 @@ import sympy
 
 from noiseid.inference.batch import Batch, Outcome
 from noiseid.inference.outside import extreme_noise, strange_parents
-from noiseid.inference.particles import divided
+from noiseid.model import measure
 from noiseid.model.kind import Array
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.mechanism import Mechanism, Pieces
+from noiseid.model.numbers import close, divided, floats
 from noiseid.planning.network import Node
 from noiseid.symbolic import expressions as ex
-from noiseid.symbolic import measure
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close, evaluate, floats
+from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import Expr
 
 MAX_NOISES = 2_000

@@ -7,12 +7,13 @@ from typing import cast
 import numpy as np
 
 from noiseid.inference.batch import Batch
-from noiseid.inference.particles import Particles, divided
+from noiseid.inference.particles import Particles
+from noiseid.model import measure
 from noiseid.model.kind import Array
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Pieces, Sampler
-from noiseid.symbolic import measure
-from noiseid.symbolic.evaluation import close, floats, symbolic
+from noiseid.model.numbers import close, divided, floats, symbolic
+from noiseid.symbolic import laws as laws_
 
 MAX_PARTICLES = 2_000_000
 
@@ -46,7 +47,7 @@ class Noises:
 
     def match(self, noise: str, found: Array) -> None:
         """Give a finite noise the one value that fits."""
-        table, (atoms, chances) = self.table, measure.support(cast(Law, self.laws[noise]), self.batch.exact)
+        table, (atoms, chances) = self.table, laws_.support(cast(Law, self.laws[noise]), self.batch.exact)
         if symbolic(found):
             table.values[noise] = found
             return
@@ -89,7 +90,7 @@ class Noises:
         if not (law and law.finite):
             self.give_up(np.not_equal(*self.span(noise)) if noise in table else np.ones(len(table), bool))
             return
-        atoms, chances = measure.support(law, self.batch.exact)
+        atoms, chances = laws_.support(law, self.batch.exact)
         self._limit(len(atoms))
         before = len(table)
         table.select(np.repeat(np.arange(before), len(atoms)))
@@ -108,7 +109,7 @@ class Noises:
         table = self.table
         if noise in table:
             return table[noise], table.values.get(upper(noise), table[noise])
-        low, high = measure.bounds(self.laws[noise], self.batch.exact)
+        low, high = (laws_.exact_bounds if self.batch.exact else measure.bounds)(self.laws[noise])
         return np.full(len(table), low, table.weight.dtype), np.full(len(table), high, table.weight.dtype)
 
     def _limit(self, factor: int) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from fractions import Fraction
 
 import numpy as np
 
 from noiseid.inference.batch import Batch
 from noiseid.model.distinct import firsts, groups
 from noiseid.model.kind import Array
+from noiseid.model.numbers import divided
 
 
 class Particles:
@@ -94,8 +94,3 @@ def runs(ascending: Array) -> tuple[Array, Array]:
     """Where each run of equal values starts, and its length."""
     edges = np.flatnonzero(np.r_[True, ascending[1:] != ascending[:-1], True][: len(ascending) + 1])
     return edges[:-1], np.diff(edges)
-
-
-def divided(a: Array, b: Array) -> Array:
-    """a / b, exact for exact numbers."""
-    return np.asarray((a * Fraction(1) if a.dtype == object else a) / b)

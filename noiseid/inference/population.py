@@ -8,11 +8,12 @@ import numpy as np
 
 from noiseid.inference.batch import Batch
 from noiseid.inference.sampling import Sampling
+from noiseid.model import measure
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.mechanism import Mechanism, Pieces
 from noiseid.model.model import Model
-from noiseid.symbolic import measure
-from noiseid.symbolic.evaluation import close
+from noiseid.model.numbers import close
+from noiseid.symbolic import laws as laws_
 
 
 class _Independent(Sampling):
@@ -52,7 +53,7 @@ def noises(model: Model, name: str, column: Callable[[str], Array]) -> Array:
     ((noise, law),) = mechanism.noises.items()
     found = np.full(len(value), np.nan)
     if law and law.finite:
-        atoms = measure.support(law)[0]
+        atoms = laws_.support(law)[0]
         trials = (mechanism.predict({**inputs, noise: np.full(len(value), atom, atoms.dtype)}) for atom in atoms)
         fits = np.array([close(trial, value) for trial in trials])
         found = np.where(fits.sum(axis=0) == 1, atoms[fits.argmax(axis=0)], np.nan)

@@ -18,12 +18,13 @@ from noiseid.inference.engine import Enumeration
 from noiseid.inference.noises import upper
 from noiseid.inference.outside import WITNESSES
 from noiseid.inference.particles import runs
+from noiseid.model import measure
 from noiseid.model.distinct import firsts, groups
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Pieces, Sampler
 from noiseid.planning.network import Node
-from noiseid.symbolic import measure
+from noiseid.symbolic import laws as laws_
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.inversion import slope
 
@@ -59,7 +60,7 @@ class Sampling(Enumeration):
         return np.asarray(np.clip(ranks, 1e-16, 1 - 1e-16, out=ranks))
 
     def resolve(self, noise: str, observed: bool = False) -> None:
-        table, law = self.table, measure.declared(noise, self.laws[noise])
+        table, law = self.table, laws_.declared(noise, self.laws[noise])
         self.random.add(noise)
         if observed and law.finite and len(law.atoms) <= FEW_ATOMS:
             return super().resolve(noise)  # evidence picks among them, and `tidy` keeps one
@@ -109,7 +110,7 @@ class Sampling(Enumeration):
             )
         parts = []
         for noise in free:
-            law = measure.declared(noise, self.laws[noise])
+            law = laws_.declared(noise, self.laws[noise])
             pieces = cast(Pieces, rule.abduct(value, {name: x for name, x in inputs.items() if name != noise}))
             logs, point = measure.log_weights(law, pieces)
             found = {name: column[pieces.rows] for name, column in inputs.items()} | {noise: pieces.low.copy()}
@@ -166,7 +167,7 @@ class Sampling(Enumeration):
     def finish(self) -> Outcome:
         table = self.table
         for noise in self.lawless:
-            measure.declared(noise, None)
+            laws_.declared(noise, None)
         table.normalise()
         effective = np.zeros(len(self.batch))
         effective[table.row] = 1 / table.by_row(np.add, table.weight**2)

@@ -15,7 +15,8 @@ from noiseid.inference.engine import Enumeration
 from noiseid.inference.formulas import derive
 from noiseid.inference.gaussian import condition
 from noiseid.inference.noises import TooMany
-from noiseid.model.errors import NoiseIdError, listing
+from noiseid.model import measure
+from noiseid.model.errors import Lawless, NoiseIdError, listing
 from noiseid.model.kind import Array, blank
 from noiseid.model.model import Model
 from noiseid.model.projection import Projection
@@ -23,7 +24,6 @@ from noiseid.model.query import Query
 from noiseid.planning.bayes_ball import Observed
 from noiseid.planning.network import variable
 from noiseid.planning.plan import Plan
-from noiseid.symbolic import measure
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import names
@@ -147,7 +147,7 @@ def _solve_batch(
 ) -> list[Outcome]:
     try:
         found = list(_solve(rows, states, draws, seed))
-    except measure.Lawless as error:
+    except Lawless as error:
         blanks = sorted(plan.observed.names - evidence.observed.names)
         gaps = f"There is no value for {listing(blanks, 5)}{evidence.where(rows.ids[0])}. " if blanks else ""
         raise NoiseIdError(f"{gaps}{error}") from None

@@ -1,4 +1,4 @@
-"""The one error, the one warning, and the wording that they share."""
+"""The errors, the one warning, and the wording that they share."""
 
 from __future__ import annotations
 
@@ -15,6 +15,26 @@ from typing import cast
 
 class NoiseIdError(ValueError):
     """A refusal. Its message names the culprit and the way on."""
+
+
+class Uncertain(NoiseIdError):
+    """One value was asked for, and the evidence leaves several. `distribution` gives their law."""
+
+
+class Impossible(NoiseIdError):
+    """The model rules the evidence out."""
+
+
+class Undecided(NoiseIdError):
+    """The question may have an answer, but no method here can find it or show that there is none."""
+
+
+class NotIdentified(NoiseIdError):
+    """The answer depends on something that neither the model nor data settle, such as a hidden confounder."""
+
+
+class Lawless(NotIdentified):
+    """The answer depends on the law of a noise, and the model declares none."""
 
 
 class NoiseIdWarning(UserWarning):

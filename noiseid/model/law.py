@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,26 +15,41 @@ from noiseid.model.kind import Array, literal
 
 MAX_ATOMS = 1_000_000
 
-# For each family: its arguments, and scipy's name and arguments for it.
-FAMILIES: dict[str, tuple[tuple[str, ...], Any]] = {
-    "Normal": (("mean", "sd"), lambda mean, sd: ("norm", mean, sd)),
-    "Uniform": (("low", "high"), lambda low, high: ("uniform", low, high - low)),
-    "Laplace": (("loc", "scale"), lambda loc, scale: ("laplace", loc, scale)),
-    "Logistic": (("loc", "scale"), lambda loc, scale: ("logistic", loc, scale)),
-    "Gumbel": (("loc", "scale"), lambda loc, scale: ("gumbel_r", loc, scale)),
-    "Gamma": (("shape", "scale"), lambda shape, scale: ("gamma", shape, 0, scale)),
-    "Exponential": (("rate",), lambda rate: ("expon", 0, 1 / rate)),
-    "StudentT": (("df",), lambda df: ("t", df)),
-    "Bernoulli": (("p",), lambda p: ("bernoulli", p)),
-    "DiscreteUniform": (("low", "high"), lambda low, high: ("randint", low, high + 1)),
-    "Categorical": (("{value: p, ...}",), None),
+
+class Family(NamedTuple):
+    """What the name of a law stands for."""
+
+    arguments: tuple[str, ...]
+    scipy: Callable[..., tuple[Any, ...]]
+    """From those arguments to the name and the arguments of scipy's distribution."""
+    ends: Callable[..., tuple[Any, Any]] = lambda *arguments: (-math.inf, math.inf)
+    """From those arguments to the ends of a continuous law's support."""
+    finite: bool = False
+
+
+def _positive(*arguments: Any) -> tuple[int, float]:
+    return 0, math.inf
+
+
+FAMILIES = {
+    "Normal": Family(("mean", "sd"), lambda mean, sd: ("norm", mean, sd)),
+    "Uniform": Family(("low", "high"), lambda low, high: ("uniform", low, high - low), lambda low, high: (low, high)),
+    "Laplace": Family(("loc", "scale"), lambda loc, scale: ("laplace", loc, scale)),
+    "Logistic": Family(("loc", "scale"), lambda loc, scale: ("logistic", loc, scale)),
+    "Gumbel": Family(("loc", "scale"), lambda loc, scale: ("gumbel_r", loc, scale)),
+    "Gamma": Family(("shape", "scale"), lambda shape, scale: ("gamma", shape, 0, scale), _positive),
+    "Exponential": Family(("rate",), lambda rate: ("expon", 0, 1 / rate), _positive),
+    "StudentT": Family(("df",), lambda df: ("t", df)),
+    "Bernoulli": Family(("p",), lambda p: ("bernoulli", p), finite=True),
+    "DiscreteUniform": Family(("low", "high"), lambda low, high: ("randint", low, high + 1), finite=True),
+    "Categorical": Family(("{value: p, ...}",), lambda *pairs: (), finite=True),  # `Law.quantile` draws it
 }
 
 
 def scipy_method(family: str, args: Sequence[Any], method: str) -> Callable[..., Any]:
     from scipy import stats  # slow to import, and planning never needs it
 
-    name, *parameters = FAMILIES[family][1](*args)
+    name, *parameters = FAMILIES[family].scipy(*args)
     return lambda *values: getattr(getattr(stats, name), method)(*values, *parameters)
 
 
@@ -53,9 +69,19 @@ class Law:
     shape: tuple[int, ...] = ()
     ranked: bool = False
 
-    @property
+    @cached_property
     def finite(self) -> bool:
-        return self.family in ("Bernoulli", "DiscreteUniform", "Categorical")
+        return FAMILIES[self.family].finite
+
+    @cached_property
+    def ends(self) -> tuple[Any, Any]:
+        """Of a continuous law's support, as exact as its arguments."""
+        return FAMILIES[self.family].ends(*self.args)
+
+    @property
+    def normal(self) -> bool:
+        """Whether it is that of a single normal number."""
+        return self.family == "Normal" and not self.shape
 
     @cached_property
     def atoms(self) -> dict[Any, Any]:

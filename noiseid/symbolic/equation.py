@@ -13,16 +13,18 @@ import numpy as np
 import sympy
 
 from noiseid.model.errors import NoiseIdError
+from noiseid.model.intervals import divide, heights, interior
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import Law
+from noiseid.model.measure import bounds, log_density, log_weights
 from noiseid.model.mechanism import Mechanism, Pieces, State
+from noiseid.model.numbers import close, floats, symbolic
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
-from noiseid.symbolic.cells import divide, interior, level
-from noiseid.symbolic.evaluation import close, evaluate, floats, symbolic
+from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import Expr
 from noiseid.symbolic.inversion import VALUE, crossings, forks, inverse, kinks, roots, slope, stairs
-from noiseid.symbolic.measure import bounds, declared, log_density, log_weights, support
+from noiseid.symbolic.laws import declared, support
 
 MAX_STEPS = 500
 _POWERS = 10.0 ** np.r_[-12:16, 30, 60]
@@ -114,7 +116,7 @@ class Equation(Mechanism):
 
         line = np.full(len(value), np.inf, points.dtype)
         rows, low, high = divide(-line, line, points)
-        height, flat = level(lambda noises: at(rows, noises), low, high)
+        height, flat = heights(lambda noises: at(rows, noises), low, high)
         whole = flat & close(height, value[rows], 0.0, 1e-12) & ~close(low, high)
         if kinks(self.expr, noise) == ():  # a smooth curve is level everywhere, or only by rounding
             whole &= np.bincount(rows, ~whole)[rows] == 0

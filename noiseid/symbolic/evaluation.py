@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
@@ -14,11 +13,9 @@ import sympy
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import scipy_method
+from noiseid.model.numbers import approximate
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.expressions import Expr
-
-TOLERANCE = 1e-9
-"""Floats this close, relative to their size, count as equal when evidence is judged possible."""
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -109,46 +106,3 @@ def _exactly(function: Any, *args: Any) -> Any:
     if function not in (ex.If, ex.Equal, *ex.LAW_FUNCTIONS) and any(isinstance(arg, str) for arg in args):
         raise TypeError
     return ex.lower(ex.build(function, *map(ex.lift, args)))
-
-
-def approximate(value: Any) -> float:
-    """An exact number as a float, and anything else as NaN."""
-    try:
-        return math.nan if isinstance(value, str) else float(value)
-    except TypeError:
-        return math.nan
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
-
-
-def floats(values: Array) -> Array:
-    return np.vectorize(approximate, [float])(values) if values.dtype == object else values
-
-
-def symbolic(values: Array) -> bool:
-    """Whether any value holds a free symbol."""
-    return values.dtype == object and any(getattr(value, "free_symbols", None) for value in values.flat)
-
-
-def close(a: Array, b: Array, scale: Array | float = 1e-3, tolerance: float = TOLERANCE) -> Array:
-    """Which values are equal: exactly for exact ones, and within the tolerance for floats."""
-    with np.errstate(invalid="ignore"):
-        same = np.asarray(a == b)
-        if a.dtype != object and b.dtype != object:
-            gap, size = abs(a - b), np.minimum(abs(a), abs(b))
-            near = np.asarray(gap < tolerance * np.maximum(size, scale))
-            if (near & (gap >= 1)).any():  # two different whole numbers are no rounding of one another
-                near = near & ~((a % 1 == 0) & (b % 1 == 0) & (size < 1e14))
-            return np.asarray(same | near)
-    if not same.all():
-        a, b = np.broadcast_arrays(a, b)
-        same[~same] = [_near(x, y, tolerance) for x, y in zip(a[~same], b[~same], strict=True)]
-    return same
-
-
-def _near(a: Any, b: Any, tolerance: float) -> bool:
-    if isinstance(a, str) or isinstance(b, str) or not isinstance(a - b, float | sympy.Basic):
-        return False
-    if getattr(a - b, "free_symbols", None):
-        return bool(sympy.expand(a - b) == 0)
-    return math.isclose(approximate(a), approximate(b), rel_tol=tolerance, abs_tol=tolerance * 1e-3)

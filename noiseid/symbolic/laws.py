@@ -1,17 +1,52 @@
-"""Laws as they are written inside equations."""
+"""Laws as they are written inside equations, and their exact values."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import sympy
 
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import Lawless, NoiseIdError
+from noiseid.model.kind import Array
 from noiseid.model.law import FAMILIES, UNIT_UNIFORM, Law
+from noiseid.model.numbers import floats
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.expressions import Expr
+from noiseid.symbolic.printing import quote
+
+
+def declared(noise: str, law: Law | None) -> Law:
+    """The noise's law, for a call that cannot do without one."""
+    if law is None:
+        raise Lawless(
+            f"The answer depends on how {noise} is distributed, and the model gives it no law. "
+            f"Add a line such as: {quote(noise)} ~ Normal(0, 1)"
+        )
+    return law
+
+
+@lru_cache(maxsize=256)
+def support(law: Law, exact: bool = False) -> tuple[Array, Array]:
+    """A finite law's values and their probabilities."""
+    values = np.array([ex.lower(ex.lift(value)) for value in law.atoms], object)
+    probabilities = np.array([ex.lower(ex.lift(p)) for p in law.atoms.values()], object)
+    if exact:
+        return values, probabilities
+    if not any(isinstance(value, str) for value in values):
+        values = floats(values)
+    return values, np.array(law.floats(probabilities))
+
+
+def exact_bounds(law: Law | None) -> tuple[Any, Any]:
+    """The ends of a continuous law's support. A noise with no law may be any number."""
+    if law is None:
+        return -np.inf, np.inf
+    low, high = (ex.lower(end) if isinstance(end, sympy.Basic) else end for end in law.ends)
+    return low, high
 
 
 def checked(family: str, args: list[Any]) -> Law:
@@ -26,7 +61,7 @@ def checked(family: str, args: list[Any]) -> Law:
         ):
             raise NoiseIdError(f"A Categorical's probabilities must be 0 or more and sum to 1; these give {total}.")
         return Law(family, tuple((v.name if isinstance(v, ex.Label) else v, p) for v, p in args))
-    law, named = Law(family, tuple(args)), dict(zip(FAMILIES[family][0], args, strict=True))
+    law, named = Law(family, tuple(args)), dict(zip(FAMILIES[family].arguments, args, strict=True))
     if any(arg is sympy.nan or isinstance(arg, ex.Label) for arg in args):
         raise NoiseIdError(f"{family} takes numbers.")
     for name, arg in named.items():

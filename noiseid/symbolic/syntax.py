@@ -157,7 +157,7 @@ class Reader(lark.Transformer[lark.Token, Expr]):
         name, *args = items
         unary = _UNARY | self.special
         if name in FAMILIES:
-            expected = FAMILIES[name][0]
+            expected = FAMILIES[name].arguments
             if len(args) != len(expected) or name == "Categorical":
                 raise NoiseIdError(f"Write this law as {name}({', '.join(expected)}).")
             return self._draw(str(name), args)

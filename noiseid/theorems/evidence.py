@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from noiseid.checking.verdicts import FAILED, UNDECIDED, Finding
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.gaussian import condition
 from noiseid.inference.sampling import sample
@@ -15,7 +16,6 @@ from noiseid.model.model import Model
 from noiseid.model.query import Query
 from noiseid.planning.network import Network, abducting
 from noiseid.planning.plan import Plan
-from noiseid.theorems.report import FAILED, UNDECIDED, Finding
 
 CLAIM = "The evidence is possible"
 

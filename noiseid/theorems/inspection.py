@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from noiseid.checking.verdicts import FAILED, UNDECIDED, VACUOUS, Finding, Violation, require
 from noiseid.inference.formulas import derive
 from noiseid.inference.solving import Evidence, solve
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.model import Model
+from noiseid.model.numbers import close, floats
 from noiseid.model.projection import project
 from noiseid.model.query import Function, Query, World
 from noiseid.planning.plan import Plan
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close, evaluate, floats
-from noiseid.symbolic.measure import support
+from noiseid.symbolic.evaluation import evaluate
+from noiseid.symbolic.laws import support
 from noiseid.theorems import statements
 from noiseid.theorems.oracle import Answer, Oracle, count, every_unit
-from noiseid.theorems.report import FAILED, UNDECIDED, VACUOUS, Finding, Violation, require
 from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, needs, same
 from noiseid.theorems.witness import Witness, shape, written
 

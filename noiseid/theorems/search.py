@@ -14,10 +14,10 @@ import numpy as np
 from hypothesis import configuration
 from hypothesis.errors import NoSuchExample
 
+from noiseid.checking.verdicts import FAILED, HOLDS, VACUOUS, Finding, Report, Violation, require
 from noiseid.model.query import Function
 from noiseid.theorems.oracle import Answer, Oracle, fitting
 from noiseid.theorems.problem import Problem
-from noiseid.theorems.report import FAILED, HOLDS, VACUOUS, Finding, Report, Violation, require
 from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, Needs, noises_suffice
 from noiseid.theorems.strategies import pairs, problems
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from noiseid.checking.verdicts import require
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Rule
+from noiseid.model.numbers import close, symbolic
 from noiseid.model.query import Function
 from noiseid.planning.plan import Plan
 from noiseid.planning.shrinking import simplified
-from noiseid.symbolic.evaluation import close, symbolic
 from noiseid.symbolic.expressions import lift
 from noiseid.theorems.oracle import Answer, Oracle
-from noiseid.theorems.report import require
 from noiseid.theorems.witness import Witness
 
 MAX_GENERIC = 15

@@ -23,7 +23,7 @@ from matplotlib.font_manager import get_font_names  # noqa: E402
 from matplotlib.text import Text  # noqa: E402
 
 if TYPE_CHECKING:
-    from noiseid.views.findings import Check
+    from noiseid.checking.findings import Check
 
 FACTUAL, OTHER = "#555555", "#1f77b4"
 FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Microsoft YaHei", "Nirmala UI", "Arial Unicode MS")

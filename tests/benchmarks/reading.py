@@ -8,8 +8,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from noiseid.data.tables import read_table
 from noiseid.files.models import read_model, write_model
-from noiseid.files.tables import read_table
 from noiseid.model.model import Model
 
 

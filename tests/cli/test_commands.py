@@ -28,7 +28,7 @@ def test_one_unit(run):
 
 
 def test_a_late_blank_adds_interval_columns_to_every_row(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    monkeypatch.setattr("noiseid.data.tables.CHUNK_CELLS", 1)
     (tmp_path / "in.csv").write_text("id,X,W,Y\n" + "007,1,3,12\n" * 1_500 + "008,1,,12\n")
     status, out, _ = run("answer", LINEAR, "in.csv", "--do", "W = 0")
     lines = out.splitlines()
@@ -99,7 +99,7 @@ def test_true_and_false_stay_so_and_a_blank_is_named(run, tmp_path):
 
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
 def test_rows_that_are_blank_in_the_planned_columns_keep_their_place(run, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    monkeypatch.setattr("noiseid.data.tables.CHUNK_CELLS", 1)
     rows = pd.DataFrame({"id": range(2_500), "X": 1.0, "W": 3.0, "Y": 12.0})
     rows.loc[[0, 999, 1_000, 2_499], ["X", "W", "Y"]] = None
     getattr(rows, f"to_{name[3:]}")(tmp_path / name, index=False)
@@ -137,7 +137,7 @@ def test_the_file_behind_standard_input_is_an_input(tmp_path):
 @pytest.mark.filterwarnings("default::noiseid.NoiseIdWarning")
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_odd_cells_leave_their_rows_blank_and_are_counted_over_all_chunks(run, tmp_path, monkeypatch, output):
-    monkeypatch.setattr("noiseid.files.tables.CHUNK_CELLS", 1)
+    monkeypatch.setattr("noiseid.data.tables.CHUNK_CELLS", 1)
     rows = ni.SCM.parse(LINEAR).sample(2_001, seed=0)
     rows = rows.assign(site=["a", "b", "c"] * 667, ok=rows.Y > 3 * rows.W, grade=rows.Y.clip(-1, 1).round().astype(int))
     model = ni.fit("X, site -> W -> ok, grade", rows, do=["X"], backend="linear")

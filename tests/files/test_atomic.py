@@ -4,8 +4,8 @@ import os
 import pandas as pd
 import pytest
 
+from noiseid.data.output import write_table
 from noiseid.files.atomic import atomic, refuse_overwrite
-from noiseid.files.output import write_table
 from noiseid.model.errors import NoiseIdError
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from noiseid.files.chances import Chances
 from noiseid.files.models import read_model, write_model
 from noiseid.fitting import backends
 from noiseid.fitting.fit import fit_mechanisms
+from noiseid.model.cpt import ProbabilityTable
 from noiseid.model.errors import NoiseIdError, NoiseIdWarning
 from noiseid.model.kind import Kind
 from noiseid.model.mechanism import Fit
@@ -52,7 +52,7 @@ def test_every_field_of_a_model_is_kept(path):
 
 
 def test_only_a_nid_file_keeps_a_table_of_probabilities(path):
-    table = Chances("e_b", ("no", "yes"), {"a": (0.0, 1.0)}, np.array([[0.1, 0.9], [0.3, 0.7]]))
+    table = ProbabilityTable("e_b", ("no", "yes"), {"a": (0.0, 1.0)}, np.array([[0.1, 0.9], [0.3, 0.7]]))
     model = Model({"a": (), "b": ("a",)}, {"b": table})
     write_model(model, path)
     np.testing.assert_equal(read_model(path).mechanisms["b"].state(), table.state())

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from noiseid.files import tables
-from noiseid.files.arrays import read_arrays, write_arrays
-from noiseid.files.tables import Table, read_table, write_table
+from noiseid.data import tables
+from noiseid.data.arrays import read_arrays, write_arrays
+from noiseid.data.tables import Table, read_table, write_table
 from noiseid.model.errors import NoiseIdError, NoiseIdWarning
 from noiseid.model.kind import Kind
 

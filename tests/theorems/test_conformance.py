@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import noiseid as ni
+from noiseid.checking import conformance
 from noiseid.fitting.linear import backend as linear
-from noiseid.theorems import conformance
 
 TRAININGS = cache(lambda: dict(conformance.trainings(0, None)))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from noiseid.files.delimited import HEAD_BYTES, Text
-from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, filled, find_header, refuse_total, whole
+from noiseid.data.delimited import HEAD_BYTES, Text
+from noiseid.data.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, filled, find_header, refuse_total, whole
 from noiseid.files.source import archive, limit
 from noiseid.model.errors import NoiseIdError, require
 

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from noiseid.model.kind import Array
-from noiseid.symbolic.evaluation import close, floats
+from noiseid.model.numbers import close, floats
 
 # Shares of a cell's width that no symmetry of an equation is likely to relate.
 _PROBES = (Fraction(53, 101), Fraction(13, 97), Fraction(79, 89))
@@ -39,7 +39,7 @@ def interior(low: Array, high: Array, share: Fraction = _PROBES[0]) -> Array:
     return np.asarray(start + (end - start) * (share if start.dtype == object else float(share)))
 
 
-def level(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+def heights(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
     """A function's value in each cell, and whether it is constant there."""
     first, *others = (np.broadcast_to(function(interior(low, high, p)), low.shape) for p in _PROBES)
     return first, np.logical_and.reduce([first == other for other in others])

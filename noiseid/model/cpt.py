@@ -1,4 +1,4 @@
-"""A table of conditional probabilities as a mechanism."""
+"""A conditional probability table as a mechanism."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ Levels = tuple[str | float, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Chances(Mechanism):
+class ProbabilityTable(Mechanism):
     """The levels share the unit interval in their order, and a uniform noise picks one.
 
     `table` has an axis for each parent in `given`, and a last one for the variable's own levels.
 
-    >>> wet = Chances("u", ("no", "yes"), {"rain": (0, 1)}, np.array([[0.75, 0.25], [0.5, 0.5]]))
+    >>> wet = ProbabilityTable("u", ("no", "yes"), {"rain": (0, 1)}, np.array([[0.75, 0.25], [0.5, 0.5]]))
     >>> wet.predict({"rain": np.array([0, 1]), "u": np.array([0.6, 0.6])}).tolist()
     ['no', 'yes']
     """
@@ -34,7 +34,7 @@ class Chances(Mechanism):
     table: Array
 
     @classmethod
-    def load(cls, state: State) -> Chances:
+    def load(cls, state: State) -> ProbabilityTable:
         given = {parent: tuple(levels) for parent, levels in state["given"].items()}
         return cls(state["noise"], tuple(state["levels"]), given, state["table"])
 

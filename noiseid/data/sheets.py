@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from noiseid.files.cells import fold
+from noiseid.data.cells import fold
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noiseid.api.data import AbsentColumn, Arrays, Unit, lazy
-from noiseid.files.tables import Table
+from noiseid.data.rows import AbsentColumn, Arrays, Unit, lazy
+from noiseid.data.tables import Table
 from noiseid.inference.solving import Evidence
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Kind

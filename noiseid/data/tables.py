@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from noiseid.data.cells import Cells, decimal_marks, fold
+from noiseid.data.formats import open_sheet
+from noiseid.data.output import defused, keeps_types, write_table
+from noiseid.data.sheets import Chunks
 from noiseid.files.atomic import refuse_overwrite
-from noiseid.files.cells import Cells, decimal_marks, fold
-from noiseid.files.formats import open_sheet
-from noiseid.files.output import defused, keeps_types, write_table
-from noiseid.files.sheets import Chunks
 from noiseid.files.source import PathLike, existing, reading
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Columns, Kind

@@ -9,7 +9,7 @@ from typing import Protocol
 import networkx as nx
 import numpy as np
 
-from noiseid.fitting.dependence import Departure, beyond, features
+from noiseid.checking.dependence import Departure, beyond, features
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.model import reach
 

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noiseid.files.cells import MISSING
-from noiseid.files.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, blanks, find_header, refuse_total
+from noiseid.data.cells import MISSING
+from noiseid.data.sheets import HEAD_ROWS, Chunks, Sheet, blank_rows, blanks, find_header, refuse_total
 from noiseid.files.source import encoding, limit
 from noiseid.model.errors import NoiseIdError
 

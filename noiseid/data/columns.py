@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from noiseid.files.cells import Cells
+from noiseid.data.cells import Cells
 from noiseid.inference.solving import Odd
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Kind

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from noiseid.checking.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
 from noiseid.fitting import linear
-from noiseid.fitting.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
 from noiseid.fitting.refits import held_out
+from noiseid.model import measure
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training, untied
-from noiseid.symbolic import measure
-from noiseid.symbolic.evaluation import close
+from noiseid.model.numbers import close
 
 DRAWS = 63
 EXACT = 8

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from noiseid.fitting.diagnostics import Diagnosis
-from noiseid.fitting.missing import MissingEdge
+from noiseid.checking.diagnostics import Diagnosis
+from noiseid.checking.missing_edges import MissingEdge
 from noiseid.model.errors import listing
 from noiseid.views.terminal import printable
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 import networkx as nx
 import numpy as np
 
-from noiseid.inference.batch import Batch, Impossible
+from noiseid.inference.batch import Batch
 from noiseid.inference.engine import Enumeration
 from noiseid.inference.gaussian import condition
 from noiseid.inference.noises import MAX_PARTICLES
 from noiseid.inference.solving import STATES
+from noiseid.model.errors import Impossible
 from noiseid.model.kind import Array, Columns, blank, take
 from noiseid.model.model import Model
 from noiseid.planning.network import abducting

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from noiseid.api.data import Arrays, Names, Unit, variables, wrap
 from noiseid.api.fitting import without
 from noiseid.api.questions import query
 from noiseid.api.scm import ModelLike, as_scm
+from noiseid.checking.diagnostics import Diagnosis, diagnose, noise_ranks
+from noiseid.checking.findings import ALPHA, Check
+from noiseid.checking.missing_edges import MOST_EDGES, MissingEdge, missing_edges
+from noiseid.data.rows import Arrays, Names, Unit, variables, wrap
 from noiseid.fitting.backends import find
-from noiseid.fitting.diagnostics import Diagnosis, diagnose, noise_ranks
 from noiseid.fitting.fit import fit_mechanisms
-from noiseid.fitting.impossible import contradictions
-from noiseid.fitting.missing import MOST_EDGES, MissingEdge, missing_edges
 from noiseid.fitting.refits import family
 from noiseid.fitting.repeats import originals
+from noiseid.inference.possible import contradictions
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.mechanism import Backend, Mechanism, Training
@@ -30,7 +31,6 @@ from noiseid.model.query import Query
 from noiseid.planning.bayes_ball import Observed
 from noiseid.planning.plan import Plan
 from noiseid.symbolic.actions import Interventions
-from noiseid.views.findings import ALPHA, Check
 from noiseid.views.progress import progress
 
 FEWEST_ROWS, MOST_ROWS = 30, 10_000

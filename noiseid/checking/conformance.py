@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from scipy.stats import kstest
 
+from noiseid.checking.verdicts import FAILED, HOLDS, Finding, Report, Violation, require
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import STANDARD_NORMAL
+from noiseid.model.measure import truncated
 from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training
+from noiseid.model.numbers import close
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import close
-from noiseid.symbolic.measure import truncated
-from noiseid.theorems.report import FAILED, HOLDS, Finding, Report, Violation, require
 
 ROWS = 400
 DRAWS = 2_000

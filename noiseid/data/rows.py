@@ -155,7 +155,7 @@ class Arrays:
         return column
 
     def convert(self, name: str, raw: Any) -> tuple[Array, Odd | None]:
-        from noiseid.api.columns import convert  # it loads pandas
+        from noiseid.data.columns import convert  # it loads pandas
 
         column, odd = convert(name, raw, self.model.known_kind(name), self.where, bool(self.model.fits))
         if len(column) != self.rows:
@@ -181,7 +181,7 @@ class Arrays:
 
 def wrap(model: Model, data: Any, names: list[str] | None = None) -> Unit | Arrays:
     if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".npz"):
-        from noiseid.files.arrays import read_arrays
+        from noiseid.data.arrays import read_arrays
 
         return Arrays(model, read_arrays(data))
     if isinstance(data, Mapping):
@@ -191,7 +191,7 @@ def wrap(model: Model, data: Any, names: list[str] | None = None) -> Unit | Arra
             if not index.equals(indexes[0][1]):
                 raise NoiseIdError(f"{indexes[0][0]} and {name} have different indexes. Align them in a DataFrame.")
         return Unit(model, data) if alone else Arrays(model, data)
-    from noiseid.api.frames import wrap_table
+    from noiseid.data.frames import wrap_table
 
     return wrap_table(model, data, names)
 

@@ -1,0 +1,76 @@
+"""How likely a continuous law makes the points and intervals that fit the evidence."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from noiseid.model.kind import Array, anywhere
+from noiseid.model.law import Law
+from noiseid.model.mechanism import Pieces
+from noiseid.model.numbers import ROUNDING, TOLERANCE, approximate, floats
+
+MOST_LOG_DENSITY = 700
+"""An infinite density is cut to this, whose exponential is still a float."""
+LEAST_SLOPE = 1e-300
+
+
+def bounds(law: Law | None) -> tuple[float, float]:
+    """The ends of the law's support. A noise with no law may be any number."""
+    if law is None:
+        return -np.inf, np.inf
+    low, high = law.ends
+    return approximate(low), approximate(high)
+
+
+def within(law: Law | None, noise: Array) -> Array:
+    """Which values the law can take. Symbols get the benefit of the doubt."""
+    low, high = bounds(law)
+    if low == -np.inf and noise.dtype == float and noise.ndim == 1:
+        return np.asarray(np.isfinite(noise))
+    at = floats(noise)
+    with np.errstate(invalid="ignore"):
+        slack = TOLERANCE * abs(at) + ROUNDING
+        outside = (noise != noise) | np.isinf(at) | (at < low - slack) | (at > high + slack)
+    return ~anywhere(outside)
+
+
+def log_density(law: Law, noise: Array) -> Array:
+    logs = law.call("logpdf", np.clip(floats(noise), *bounds(law)))
+    return np.where(within(law, noise), np.minimum(logs, MOST_LOG_DENSITY), -np.inf)
+
+
+def log_mass(law: Law, low: Array, high: Array) -> Array:
+    """The log-probability of each interval, taken from the nearer tail."""
+    low = floats(low)
+    high = floats(high)
+    upper = low > law.call("median")
+    outer, inner = np.empty((2, len(low)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        outer[upper] = law.call("logsf", low[upper])
+        inner[upper] = law.call("logsf", high[upper])
+        outer[~upper] = law.call("logcdf", high[~upper])
+        inner[~upper] = law.call("logcdf", low[~upper])
+        return np.where(inner < outer, outer + np.log(-np.expm1(inner - outer)), -np.inf)
+
+
+def log_weights(law: Law, pieces: Pieces) -> tuple[Array, Array]:
+    """For each piece its log-probability, or the value's log-density if it is a point; and which are points."""
+    point = np.asarray(pieces.low == pieces.high)
+    logs = np.empty(len(point))
+    logs[~point] = log_mass(law, pieces.low[~point], pieces.high[~point])
+    if point.any():
+        slopes = np.fmax(pieces.slope()[point], LEAST_SLOPE)
+        logs[point] = log_density(law, pieces.low[point]) - np.log(slopes)
+    return logs, point
+
+
+def truncated(law: Law, low: Array, high: Array, rank: Array) -> Array:
+    """Turn uniform draws into draws from the law within each interval."""
+    upper = low > law.call("median")
+    drawn = np.empty(len(rank))
+    for rows, forth, back in (upper, "sf", "isf"), (~upper, "cdf", "ppf"):
+        start = law.call(forth, low[rows])
+        end = law.call(forth, high[rows])
+        drawn[rows] = law.call(back, start + (end - start) * rank[rows])
+    # Past the reach of floats in a tail, all the mass lies at the inner end.
+    return np.where(np.isfinite(drawn), np.clip(drawn, low, high), np.where(upper, low, high))
