@@ -54,36 +54,46 @@ class ProbabilityTable(Mechanism):
         return f"its rank among units with the same parents, with levels in the order {listing(self.levels)}"
 
     @cached_property
-    def _bounds(self) -> Array:
-        """From 0 to exactly 1, which also takes up a file's rounding."""
+    def _cumulative(self) -> Array:
+        """The cumulative probabilities, from 0 to exactly 1, which also takes up a file's rounding."""
         totals = np.insert(np.cumsum(self.table, axis=-1), 0, 0, axis=-1)
         return np.asarray(totals / totals[..., -1:])
 
-    def _rows(self, inputs: Columns) -> Array:
-        codes = tuple(positions(levels, inputs[parent]) for parent, levels in self.given.items())
-        for parent, code in zip(self.given, codes, strict=True):
-            if (code < 0).any():
-                raise NoiseIdError(f"{parent} takes only the levels {listing(self.given[parent])}.")
-        return np.atleast_2d(self._bounds[codes])
+    def _cumulative_given(self, inputs: Columns) -> Array:
+        """Those of each row. With no parents there is one row."""
+        index = []
+        for parent, levels in self.given.items():
+            codes = positions(levels, inputs[parent])
+            if (codes < 0).any():
+                raise NoiseIdError(f"{parent} takes only the levels {listing(levels)}.")
+            index.append(codes)
+        return np.atleast_2d(self._cumulative[tuple(index)])
 
     def predict(self, inputs: Columns) -> Array:
+        # A rank of exactly 1 would pick a last level that has no probability.
         rank = np.minimum(np.asarray(inputs[self.noise], float), np.nextafter(1, 0))
-        codes = (rank[:, None] >= self._rows(inputs)[:, 1:-1]).sum(axis=1)
-        return np.asarray(np.array(self.levels, object if isinstance(self.levels[0], str) else float)[codes])
+        cuts = self._cumulative_given(inputs)[:, 1:-1]
+        codes = (rank[:, None] >= cuts).sum(axis=1)
+        dtype = object if isinstance(self.levels[0], str) else float
+        return np.asarray(np.array(self.levels, dtype)[codes])
 
     def cuts(self, inputs: Columns) -> Array:
-        cuts = self._rows(inputs)[:, 1:-1]
-        return np.broadcast_to(cuts, (max(map(len, inputs.values()), default=1), cuts.shape[1]))
+        cuts = self._cumulative_given(inputs)[:, 1:-1]
+        rows = max(map(len, inputs.values()), default=1)
+        return np.broadcast_to(cuts, (rows, cuts.shape[1]))
 
     def abduct(self, value: Array, inputs: Columns) -> Pieces:
-        bounds = np.broadcast_to(self._rows(inputs), (len(value), len(self.levels) + 1))
-        every, codes = np.arange(len(value)), positions(self.levels, value)
-        low, high = bounds[every, codes], bounds[every, codes + 1]
+        cumulative = np.broadcast_to(self._cumulative_given(inputs), (len(value), len(self.levels) + 1))
+        every_row = np.arange(len(value))
+        codes = positions(self.levels, value)
+        low = cumulative[every_row, codes]
+        high = cumulative[every_row, codes + 1]
         rows = np.flatnonzero(low < high)  # The code of an unknown level, -1, gives 1 and 0.
         return Pieces(rows, low[rows], high[rows], lambda: np.zeros(len(rows)))
 
     def log_prob(self, value: Array, inputs: Columns) -> Array:
-        pieces, logs = self.abduct(value, inputs), np.full(len(value), -np.inf)
+        pieces = self.abduct(value, inputs)
+        logs = np.full(len(value), -np.inf)
         logs[pieces.rows] = np.log(pieces.high - pieces.low)
         return logs
 

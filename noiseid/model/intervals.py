@@ -12,6 +12,8 @@ from noiseid.model.numbers import close, floats
 
 # Shares of a cell's width that no symmetry of an equation is likely to relate.
 _PROBES = (Fraction(53, 101), Fraction(13, 97), Fraction(79, 89))
+_ZERO_WIDTH = 1e-14
+"""A cell this narrow, relative to the size of its ends, comes only from rounding."""
 
 
 def divide(low: Array, high: Array, cuts: Array) -> tuple[Array, Array, Array]:
@@ -21,25 +23,33 @@ def divide(low: Array, high: Array, cuts: Array) -> tuple[Array, Array, Array]:
     """
     at = floats(cuts)
     inside = (at > floats(low)[:, None]) & (at < floats(high)[:, None])
+    # A cut outside the interval goes last and moves to the upper end, where it makes an empty cell.
     order = np.argsort(np.where(inside, at, np.inf), axis=1)
-    ends = np.c_[low, np.take_along_axis(np.where(inside, cuts, high[:, None]), order, axis=1), high]
-    wide = ~close(ends[:, :-1], ends[:, 1:], tolerance=1e-14)
-    wide[:, -1] |= ~wide.any(axis=1)
-    rows, cells = np.nonzero(wide)
+    moved = np.where(inside, cuts, high[:, None])
+    ends = np.c_[low, np.take_along_axis(moved, order, axis=1), high]
+    kept = ~close(ends[:, :-1], ends[:, 1:], tolerance=_ZERO_WIDTH)
+    is_point = ~kept.any(axis=1)
+    kept[:, -1] |= is_point
+    rows, cells = np.nonzero(kept)
     return rows, ends[rows, cells], ends[rows, cells + 1]
 
 
 def interior(low: Array, high: Array, share: Fraction = _PROBES[0]) -> Array:
     """A point in each cell; in an unbounded one, near its end."""
-    below, above = np.isinf(floats(low)), np.isinf(floats(high))
-    start = np.where(below, np.where(above, 0, high), low)
-    reach = 1 + abs(start) if start.dtype != object else 1
-    end = np.where(above, start + reach, high)
-    start = np.where(below, start - reach, start)
-    return np.asarray(start + (end - start) * (share if start.dtype == object else float(share)))
+    unbounded_below = np.isinf(floats(low))
+    unbounded_above = np.isinf(floats(high))
+    finite_high = np.where(unbounded_above, 0, high)
+    anchor = np.where(unbounded_below, finite_high, low)
+    exact = anchor.dtype == object
+    step = 1 if exact else 1 + abs(anchor)  # a large float would swallow a step of 1
+    start = np.where(unbounded_below, anchor - step, anchor)
+    end = np.where(unbounded_above, anchor + step, high)
+    fraction = share if exact else float(share)
+    return np.asarray(start + (end - start) * fraction)
 
 
 def heights(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
     """A function's value in each cell, and whether it is constant there."""
-    first, *others = (np.broadcast_to(function(interior(low, high, p)), low.shape) for p in _PROBES)
-    return first, np.logical_and.reduce([first == other for other in others])
+    first, *others = (np.broadcast_to(function(interior(low, high, share)), low.shape) for share in _PROBES)
+    constant = np.logical_and.reduce([first == other for other in others])
+    return first, constant

@@ -17,6 +17,9 @@ from noiseid.model.numbers import approximate
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.expressions import Expr
 
+Compiled = Callable[[Columns], Any]
+"""Gives an expression's value from the inputs: a column, or a scalar if it is the same in all rows."""
+
 
 def _equal(a: Any, b: Any) -> Any:
     return np.asarray(a == b, float)
@@ -24,7 +27,9 @@ def _equal(a: Any, b: Any) -> Any:
 
 def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
     branches = [np.array(x, object) if isinstance(x, str) else x for x in (then, otherwise)]
-    return np.where(condition != condition, np.nan, np.where(condition != 0, *branches))
+    chosen = np.where(condition != 0, *branches)
+    undefined = condition != condition
+    return np.where(undefined, np.nan, chosen)
 
 
 def _of_law(method: str, x: Any, family: str, *args: Any) -> Any:
@@ -58,51 +63,101 @@ def evaluate(expr: Expr, inputs: Columns, exact: bool = False) -> Array:
 
     Exact columns hold `int`, `Fraction`, labels and sympy expressions.
     """
-    try:
-        with np.errstate(all="ignore"):
-            result = _compile(expr, exact)(inputs)
-    except KeyError as error:
-        raise NoiseIdError(
-            f"The param {error} has no value, so the answer is symbolic. Ask about one unit, as a dict, "
-            "or for the formula."
-        ) from None
-    except TypeError:
-        labels = sorted(name for name in ex.names(expr) if inputs[name].dtype == object)
-        raise NoiseIdError(
-            f"An equation does arithmetic on the labels of {', '.join(labels) or 'a level'}. Compare them "
-            'instead, as in sex == "male".'
-        ) from None
-    return np.atleast_1d(np.asarray(result, object if exact or isinstance(result, str) else None))
+    with np.errstate(all="ignore"):
+        result = _compile(expr, exact)(inputs)
+    dtype = object if exact or isinstance(result, str) else None
+    return np.atleast_1d(np.asarray(result, dtype))
 
 
 @lru_cache(maxsize=2**15)
-def _compile(expr: Expr, exact: bool) -> Callable[[Columns], Any]:
+def _compile(expr: Expr, exact: bool) -> Compiled:
     if type(expr) is sympy.Symbol:
-        return (lambda inputs: inputs.get(expr.name, expr)) if exact else operator.itemgetter(expr.name)
-    if (expr.is_number and not expr.has(ex.Operator)) or isinstance(expr, ex.Label):
-        constant = ex.lower(expr)
-        constant = constant if exact or isinstance(constant, str) else np.float64(approximate(constant))
-        return lambda inputs: constant
+        return _compile_name(expr, exact)
+    if isinstance(expr, ex.Label) or (expr.is_number and not expr.has(ex.Operator)):
+        return _compile_constant(expr, exact)
     if expr.func not in NUMPY:
         raise NoiseIdError(f"The model language has no function {expr.func}.")
-    parts = [_compile(arg, exact) for arg in expr.args]
-    function = partial(_each, expr.func) if exact else NUMPY[expr.func]
+    parts = []
+    for position, operand in enumerate(expr.args):
+        may_be_label = isinstance(operand, sympy.Symbol | ex.If)
+        if may_be_label and not _accepts_label(expr.func, position):
+            parts.append(_compile_number(operand, exact))
+        else:
+            parts.append(_compile(operand, exact))
+    function = partial(_row_by_row, expr.func) if exact else NUMPY[expr.func]
     return lambda inputs: function(*[part(inputs) for part in parts])
 
 
-def _each(function: Any, *columns: Any) -> Array:
+def _compile_name(symbol: Expr, exact: bool) -> Compiled:
+    """A name that the inputs lack is a param, which only exact arithmetic can keep as a symbol."""
+    name = symbol.name
+
+    def read(inputs: Columns) -> Any:
+        if name in inputs:
+            return inputs[name]
+        if exact:
+            return symbol
+        raise NoiseIdError(
+            f"The param {name!r} has no value, so the answer is symbolic. Ask about one unit, as a dict, "
+            "or for the formula."
+        )
+
+    return read
+
+
+def _compile_constant(expr: Expr, exact: bool) -> Compiled:
+    constant = ex.lower(expr)
+    if not exact and not isinstance(constant, str):
+        constant = np.float64(approximate(constant))
+    return lambda inputs: constant
+
+
+def _accepts_label(function: Any, position: int) -> bool:
+    if function in ex.LAW_FUNCTIONS:
+        return position == 1  # the name of the family
+    return function in (ex.If, ex.Equal)
+
+
+def _compile_number(operand: Expr, exact: bool) -> Compiled:
+    """An operand of arithmetic. Labels are refused here, as Python would join or repeat them without complaint."""
+    compute = _compile(operand, exact)
+
+    def number(inputs: Columns) -> Any:
+        value = compute(inputs)
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            return value
+        if _has_label(value):
+            labelled = sorted(name for name in ex.names(operand) if _has_label(inputs.get(name)))
+            raise NoiseIdError(
+                f"An equation does arithmetic on the labels of {', '.join(labelled) or 'a level'}. Compare them "
+                'instead, as in sex == "male".'
+            )
+        if not exact and np.asarray(value).dtype == object:  # the numbers in a column that can also hold labels
+            return np.asarray(value, float)
+        return value
+
+    return number
+
+
+def _has_label(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "OU" and any(isinstance(each, str) for each in value.flat)
+    return isinstance(value, str)
+
+
+def _row_by_row(function: Any, *columns: Any) -> Array:
     wide = np.broadcast_arrays(*(np.asarray(column, object) for column in columns))
     rows = zip(*(column.flat for column in wide), strict=True)
-    return np.fromiter((_exactly(function, *row) for row in rows), object).reshape(wide[0].shape)
+    results = np.fromiter((_apply_exactly(function, *row) for row in rows), object)
+    return results.reshape(wide[0].shape)
 
 
 @lru_cache(maxsize=2**12, typed=True)
-def _exactly(function: Any, *args: Any) -> Any:
-    numeric = not any(isinstance(arg, sympy.Basic) and arg.free_symbols for arg in args)
-    if numeric and (function in ex.LAW_FUNCTIONS or any(isinstance(arg, float) for arg in args)):
-        floats = (arg if isinstance(arg, str) else np.float64(approximate(arg)) for arg in args)
-        if function is not ex.If:
-            return np.asarray(NUMPY[function](*floats)).item()
-    if function not in (ex.If, ex.Equal, *ex.LAW_FUNCTIONS) and any(isinstance(arg, str) for arg in args):
-        raise TypeError
+def _apply_exactly(function: Any, *args: Any) -> Any:
+    """The result is a float only if an argument is one, or if the function is a law's, which scipy computes."""
+    symbolic = any(isinstance(arg, sympy.Basic) and arg.free_symbols for arg in args)
+    inexact = function in ex.LAW_FUNCTIONS or any(isinstance(arg, float) for arg in args)
+    if inexact and not symbolic and function is not ex.If:  # If only picks a branch, which may be exact
+        floats = [arg if isinstance(arg, str) else np.float64(approximate(arg)) for arg in args]
+        return np.asarray(NUMPY[function](*floats)).item()
     return ex.lower(ex.build(function, *map(ex.lift, args)))

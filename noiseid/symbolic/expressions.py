@@ -17,6 +17,11 @@ Expr: TypeAlias = Any
 
 MAX_EXPONENT = 10_000
 MAX_BITS = 12_000
+"""The longest number that is kept exact."""
+MAX_CONSTANT_TERMS = 30
+"""A constant such as sqrt(2) + log(3) that has more terms than this is given as a float."""
+MAX_TERMS = 2_000
+"""The largest symbolic answer."""
 
 
 class Label(sympy.Symbol):  # type: ignore[misc]
@@ -37,7 +42,7 @@ def names(expr: Expr) -> set[str]:
 
 
 class Operator(sympy.Function):  # type: ignore[misc]
-    """A real function of the language that sympy lacks."""
+    """A real function of the language that sympy lacks. If it has `standard`, that gives it in sympy's terms."""
 
     is_real = True
 
@@ -46,6 +51,8 @@ class Operator(sympy.Function):  # type: ignore[misc]
 
 
 class Less(Operator):
+    """1 if a < b, and otherwise 0."""
+
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr:
         below = (a - b).is_negative
@@ -56,6 +63,8 @@ class Less(Operator):
 
 
 class Equal(Operator):
+    """1 if a == b, and otherwise 0."""
+
     @classmethod
     def eval(cls, a: Expr, b: Expr) -> Expr:
         if isinstance(a, Label) or isinstance(b, Label):
@@ -77,10 +86,12 @@ class If(Operator):
         return then if condition.is_zero is False else None
 
     def _eval_derivative(self, by: Expr) -> Expr:
-        return If(self.args[0], self.args[1].diff(by), self.args[2].diff(by))
+        condition, then, otherwise = self.args
+        return If(condition, then.diff(by), otherwise.diff(by))
 
     def standard(self) -> Expr:
-        return sympy.Piecewise((self.args[1], sympy.Ne(self.args[0], 0)), (self.args[2], True))
+        condition, then, otherwise = self.args
+        return sympy.Piecewise((then, sympy.Ne(condition, 0)), (otherwise, True))
 
 
 class Smooth(Operator):
@@ -147,48 +158,61 @@ def negate(a: Expr) -> Expr:
 
 
 def truth(a: Expr) -> Expr:
+    """1 where `a` is true, and otherwise 0."""
     return a if isinstance(a, Less | Equal) else If(a, 1, 0)
 
 
 def build(function: Any, *args: Expr) -> Expr:
     """Apply a function. Refuses a power that would take long to work out; gives NaN where undefined."""
-    if function in (sympy.exp, sympy.Pow) and _towering(*args):
+    if function in (sympy.exp, sympy.Pow) and _power_too_large(*args):
         raise NoiseIdError(
             f"A power is too large to work out exactly: exponents stop at {MAX_EXPONENT:,}, "
             f"and results at {MAX_BITS:,} bits."
         )
-    if sympy.nan in args[: 1 if function is If else None]:
+    needed = args[:1] if function is If else args  # a branch that is not taken may be undefined
+    if sympy.nan in needed:
         return sympy.nan
     try:
         result = function(*args)
     except (ZeroDivisionError, TypeError, ValueError):
         return sympy.nan
-    return sympy.nan if result.is_number and result.is_real is False else result
+    if result.is_number and result.is_real is False:
+        return sympy.nan
+    return result
 
 
-def _towering(*args: Expr) -> bool:
-    *base, power = args
-    if not power.is_number:  # only exp(n*log(2)) is worked out, as 2**n
-        return bool(power.has(sympy.log)) and any(abs(r) > MAX_EXPONENT for r in power.atoms(sympy.Rational))
-    height = abs(power.n(3))
-    return bool(height.is_finite and (height > MAX_EXPONENT or any(height * (bits(b) - 1) > MAX_BITS for b in base)))
+def _power_too_large(*args: Expr) -> bool:
+    """The arguments are those of `Pow`, or of `exp`, which has no base."""
+    *bases, exponent = args
+    if not exponent.is_number:  # only exp(n*log(2)) is worked out, as 2**n
+        if not exponent.has(sympy.log):
+            return False
+        return any(abs(number) > MAX_EXPONENT for number in exponent.atoms(sympy.Rational))
+    size = abs(exponent.n(3))
+    if not size.is_finite:
+        return False
+    return bool(size > MAX_EXPONENT) or any(size * (bits(base) - 1) > MAX_BITS for base in bases)
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     """Put expressions in the place of names, all at once."""
+    if type(expr) is sympy.Symbol:
+        return values.get(expr.name, expr)
     if not expr.args:
-        return values.get(expr.name, expr) if type(expr) is sympy.Symbol else expr
+        return expr
     return build(expr.func, *(substitute(arg, values) for arg in expr.args))
 
 
 def exceeds(expr: Expr, size: int) -> bool:
     """Whether the written-out expression has more nodes than this; it never looks at more."""
-    return next(islice(sympy.preorder_traversal(expr), size, None), None) is not None
+    further_nodes = islice(sympy.preorder_traversal(expr), size, None)
+    return next(further_nodes, None) is not None
 
 
 def bits(expr: Expr) -> int:
     """The length of the longest exact number in an expression."""
-    return max((max(abs(r.p), r.q).bit_length() for r in expr.atoms(sympy.Rational)), default=0)
+    lengths = (max(abs(number.p), number.q).bit_length() for number in expr.atoms(sympy.Rational))
+    return max(lengths, default=0)
 
 
 def lift(value: Any) -> Expr:
@@ -208,10 +232,10 @@ def lower(expr: Expr) -> Any:
         return math.nan
     if expr.is_Rational and bits(expr) <= MAX_BITS:
         return expr.p if expr.q == 1 else Fraction(expr.p, expr.q)
-    if expr.is_number and (expr.is_Number or expr.has(sympy.Float) or exceeds(expr, 30)):
+    if expr.is_number and (expr.is_Number or expr.has(sympy.Float) or exceeds(expr, MAX_CONSTANT_TERMS)):
         return float(expr)
-    if exceeds(expr, 2_000):
-        raise NoiseIdError("The symbolic answer would exceed 2,000 terms. Give numbers for the symbols.")
+    if exceeds(expr, MAX_TERMS):
+        raise NoiseIdError(f"The symbolic answer would exceed {MAX_TERMS:,} terms. Give numbers for the symbols.")
     return expr
 
 
@@ -228,6 +252,7 @@ COMPARISONS: dict[Any, Any] = {
     sympy.Xor: lambda *args: sympy.Mod(sum(map(truth, args)), 2),
     sympy.ITE: If,
 }
+"""sympy's relations and connectives, as functions of ours that give 0 or 1."""
 
 
 def adopt(expr: Expr) -> Expr:
@@ -243,7 +268,10 @@ def adopt(expr: Expr) -> Expr:
         for value, condition in reversed(expr.args):
             result = If(adopt(condition), adopt(value), result)
         return result
-    return COMPARISONS.get(expr.func, expr.func)(*map(adopt, expr.args)) if expr.args else expr
+    if not expr.args:
+        return expr
+    function = COMPARISONS.get(expr.func, expr.func)
+    return function(*map(adopt, expr.args))
 
 
 def export(expr: Expr) -> Expr:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, count, pairwise, product
+from dataclasses import replace
+from itertools import chain, count, pairwise, permutations, product
 from typing import Any
 
 import sympy
@@ -20,9 +22,12 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.laws import checked
 from noiseid.symbolic.printing import quote, unquote
-from noiseid.symbolic.syntax import Reader, number, tree
+from noiseid.symbolic.syntax import Reader, names_in, number, tree
 
 MAX_CHARACTERS = 20_000_000
+
+_BOUNDED_TYPES = ("continuous", "count")
+"""The types of variable that take bounds in the place of levels."""
 
 
 def parse(text: str) -> Model:
@@ -33,66 +38,47 @@ def parse(text: str) -> Model:
     """
     if len(text) > MAX_CHARACTERS:
         raise NoiseIdError(f"A model's text may have at most {MAX_CHARACTERS:,} characters.")
-    lines: dict[str, list[Any]] = defaultdict(list)
-    parents: dict[str, dict[str, None]] = {}
-    edges = 0
-    for line in tree(text + "\n", "model").children:
-        assert not isinstance(line, str)
+    in_order: list[Any] = tree(text + "\n", "model").children
+    lines: dict[str, list[Any]] = defaultdict(list)  # by the name of their rule in model.lark
+    for line in in_order:
         lines[line.data].append(line)
-        declaring = {"equation": line.children[:1], "edges": line.children, "confounded": line.children}
-        groups = [_names(part) for part in declaring.get(line.data, ())]
-        for name in chain(*groups):
-            parents.setdefault(name, {})
-        for above, below in pairwise(groups) if line.data == "edges" else ():
-            if (edges := edges + len(above) * len(below)) > MAX_EDGES:
-                raise NoiseIdError(f"A model's text may stand for at most {MAX_EDGES:,} edges.")
-            for parent, child in product(above, below):
-                parents[child][parent] = None
-    if not parents:
-        raise NoiseIdError("The model has no variables. Give it an equation, Y := X + e_Y, or an edge, X -> Y.")
-    params = frozenset(name for line in lines["params"] for name in _names(line.children[0]))
+
+    stated_parents = _stated_parents(in_order)
+    params = frozenset(name for line in lines["params"] for name in _subjects(line))
     laws = _laws(lines["noises"], params)
-    if twice := sorted((parents.keys() & laws) | (params & (parents.keys() | laws))):
-        raise NoiseIdError(
-            f"{twice[0]} is declared as more than one of variable, noise and param. "
-            "To give a variable a law, write X := Normal(0, 1)."
-        )
-    equations = _equations(text, lines["equation"], parents, laws, params)
-    pairs = (sorted(pair) for line in lines["confounded"] for pair in pairwise(map(unquote, line.children)))
-    kinds: dict[str, Kind] = {}
-    model = Model(
-        {name: equations[name].parents if name in equations else tuple(parents[name]) for name in parents},
-        equations,
-        latent=frozenset(name for line in lines["latent"] for name in _among(parents, line)),
-        confounded=frozenset((str(a), str(b)) for a, b in pairs if a != b),
-        kinds=kinds,
-        params=params,
-    )
-    for name in model.depth:
-        if name in equations and (levels := _labels(equations[name].expr, equations[name], kinds)):
-            kinds[name] = Kind("categorical", tuple(dict.fromkeys(levels)))
-    for line in lines["kind"]:
-        with _located(line):
-            kinds |= dict.fromkeys(_among(parents, line), _kind(*line.children[1:]))
+    _refuse_double_roles(set(stated_parents), set(laws), params)
+    equations = _equations(text, lines["equation"], stated_parents, laws, params)
+
+    parents = {name: tuple(above) for name, above in stated_parents.items()}
+    parents |= {name: equation.parents for name, equation in equations.items()}
+    latent = frozenset(name for line in lines["latent"] for name in _known_subjects(line, parents))
+    confounded = _confounded(lines["confounded"])
+    # The model refuses a cycle and orders the variables, and kinds are inferred in that order.
+    model = Model(parents, equations, latent=latent, confounded=confounded, params=params)
+    kinds = _inferred_kinds(model.depth, equations) | _declared_kinds(lines["kind"], parents)
     for equation in equations.values():
         check_labels(equation.expr, kinds)
-    return model
+    return replace(model, kinds=kinds) if kinds else model
 
 
 def assemble(equations: Mapping[Any, Any], laws: Mapping[Any, str], params: Iterable[Any]) -> Model:
     """The model of these sympy expressions, or texts, each under its variable's name or symbol."""
     lines = [f"param {quote(str(name))}" for name in params]
     for name, expr in equations.items():
-        if not isinstance(expr, str | numbers.Real | sympy.Basic):
+        if isinstance(expr, str):
+            right_side = expr
+        elif isinstance(expr, numbers.Real | sympy.Basic):
+            right_side = printing.text(ex.adopt(ex.lift(expr)))
+        else:
             raise NoiseIdError(f"The equation of {name} must be a sympy expression. For a graph, give an edge list.")
-        lines.append(
-            f"{quote(str(name))} := {expr if isinstance(expr, str) else printing.text(ex.adopt(ex.lift(expr)))}"
-        )
-    return parse("\n".join([*lines, *(f"{quote(str(noise))} ~ {law}" for noise, law in laws.items())]))
+        lines.append(f"{quote(str(name))} := {right_side}")
+    lines += [f"{quote(str(noise))} ~ {law}" for noise, law in laws.items()]
+    return parse("\n".join(lines))
 
 
 @contextmanager
 def _located(line: Any) -> Iterator[None]:
+    """Give the line's number in every refusal from the block."""
     try:
         yield
     except NoiseIdError as error:
@@ -100,141 +86,275 @@ def _located(line: Any) -> Iterator[None]:
 
 
 def _names(part: Any) -> list[str]:
-    return [unquote(str(token)) for token in ([part] if isinstance(part, str) else part.children)]
+    """The names in a part of a line, which is one name or a list of them."""
+    tokens = [part] if isinstance(part, str) else part.children
+    return [unquote(str(token)) for token in tokens]
 
 
-def _among(variables: Collection[str], line: Any) -> list[str]:
-    for name in (names := _names(line.children[0])):
+def _subjects(line: Any) -> list[str]:
+    """The names that a line begins with, and is about."""
+    return _names(line.children[0])
+
+
+def _known_subjects(line: Any, variables: Collection[str]) -> list[str]:
+    names = _subjects(line)
+    for name in names:
         if name not in variables:
             raise NoiseIdError(f"{name!r} has no equation or edge.{suggestion(name, variables)}")
     return names
 
 
-def _laws(lines: list[Any], params: Collection[str]) -> dict[str, Law | None]:
-    laws: dict[str, Law | None] = {}
+def _stated_parents(lines: list[Any]) -> dict[str, dict[str, None]]:
+    """Every variable in order of appearance, with the parents that arrows give it as an ordered set."""
+    parents: dict[str, dict[str, None]] = {}
+    edges = 0
+    for line in lines:
+        if line.data == "equation":
+            groups = [_subjects(line)]
+        elif line.data in ("edges", "confounded"):
+            groups = [_names(part) for part in line.children]
+        else:
+            continue
+        for name in chain(*groups):
+            parents.setdefault(name, {})
+        if line.data != "edges":
+            continue
+        for above, below in pairwise(groups):
+            edges += len(above) * len(below)
+            if edges > MAX_EDGES:
+                raise NoiseIdError(f"A model's text may stand for at most {MAX_EDGES:,} edges.")
+            for parent, child in product(above, below):
+                parents[child][parent] = None
+    if not parents:
+        raise NoiseIdError("The model has no variables. Give it an equation, Y := X + e_Y, or an edge, X -> Y.")
+    return parents
+
+
+def _confounded(lines: list[Any]) -> frozenset[tuple[str, str]]:
+    pairs = set()
+    for line in lines:
+        for a, b in pairwise(_names(line)):
+            if a != b:
+                pairs.add((min(a, b), max(a, b)))
+    return frozenset(pairs)
+
+
+def _refuse_double_roles(variables: set[str], noises: set[str], params: frozenset[str]) -> None:
+    twice = (variables & noises) | (variables & params) | (noises & params)
+    if twice:
+        raise NoiseIdError(
+            f"{min(twice)} is declared as more than one of variable, noise and param. "
+            "To give a variable a law, write X := Normal(0, 1)."
+        )
+
+
+def _laws(lines: list[Any], params: Collection[str]) -> dict[str, Law]:
+    laws: dict[str, Law] = {}
     for line in lines:
         with _located(line):
-            names, call = line.children
-            reader = Reader(params, map(str, count()))
-            reader.expression(call)
-            if call.data not in ("call", "table") or len(reader.noises) != 1 or call.children[0].islower():
-                raise NoiseIdError("After ~ comes a single law, such as Normal(0, 1).")
-            law = checked(str(call.children[0]), [reader.expression(arg) for arg in call.children[1:]])
-            for name in _names(names):
+            law = _law(line.children[1], params)
+            for name in _subjects(line):
                 if laws.setdefault(name, law) != law:
                     raise NoiseIdError(f"{name} has two laws. Keep one.")
     return laws
 
 
+def _law(call: Any, params: Collection[str]) -> Law:
+    """The law that follows a `~`."""
+    reader = Reader(params, fresh=map(str, count()))
+    reader.expression(call)  # to count the laws in it
+    if call.data not in ("call", "table") or len(reader.noises) != 1 or call.children[0].islower():
+        raise NoiseIdError("After ~ comes a single law, such as Normal(0, 1).")
+    family, *arguments = call.children
+    return checked(str(family), [reader.expression(argument) for argument in arguments])
+
+
 def _equations(
     text: str,
     lines: list[Any],
-    drawn: Mapping[str, Collection[str]],
-    laws: dict[str, Law | None],
+    stated_parents: Mapping[str, Collection[str]],
+    laws: Mapping[str, Law],
     params: Collection[str],
 ) -> dict[str, Equation]:
-    own = {f"e_{_names(line.children[0])[0]}": None for line in lines}
-    noises = {name: law for name, law in (own | laws).items() if name not in drawn and name not in params}
-    known, equations = {*drawn, *noises, *params}, {}
-    taken = {*drawn, *laws, *params, *(f"e_{name}" for name in drawn if f"e_{name}" not in own)}
-    taken |= {unquote(node.children[0]) for line in lines for node in line.find_data("name")}
+    variables = stated_parents.keys()
+    own_noises = {f"e_{_subjects(line)[0]}" for line in lines}
+    noises = {name for name in own_noises | laws.keys() if name not in variables and name not in params}
+    known = {*variables, *noises, *params}
+    # A variable with no equation keeps its noise for the mechanism that will be fitted.
+    reserved = {f"e_{name}" for name in variables} - own_noises
+    taken = {*variables, *laws, *params, *reserved}
+    for line in lines:
+        taken |= names_in(line)
+
+    equations = {}
     for line in lines:
         with _located(line):
-            name = _names(line.children[0])[0]
+            (name,) = _subjects(line)
             reader = Reader(known, fresh_names(name, taken))
             expr = reader.expression(line.children[1])
             if name in equations:
                 raise NoiseIdError(f"{name} has two equations. Keep one.")
             if expr is sympy.nan:
                 raise NoiseIdError(f"The equation of {name} is undefined, as 1/0 or log(-1) is.")
-            if unused := [parent for parent in drawn[name] if parent not in reader.read]:
-                raise NoiseIdError(f"{unused[0]} -> {name} is an edge that the equation of {name} does not use.")
-            if stolen := [n for n in reader.read if n in laws and n not in own and n[:2] == "e_" and n[2:] in drawn]:
-                raise NoiseIdError(f"{stolen[0]} belongs to {stolen[0][2:]}, which has no equation. Use <->.")
-            source = text[line.meta.start_pos : line.meta.end_pos]
-            equations[name] = Equation(
-                expr,
-                tuple(read for read in reader.read if read in drawn),
-                {read: noises[read] for read in reader.read if read in noises} | reader.noises,
-                source[len(line.children[0]) :].strip().removeprefix(":=").strip(),
-            )
+            for parent in stated_parents[name]:
+                if parent not in reader.read:
+                    raise NoiseIdError(f"{parent} -> {name} is an edge that the equation of {name} does not use.")
+            parents = tuple(read for read in reader.read if read in variables)
+            named_noises = {read: laws.get(read) for read in reader.read if read in noises}
+            for noise in named_noises:
+                if noise in reserved:
+                    raise NoiseIdError(
+                        f"{noise} belongs to {noise.removeprefix('e_')}, which has no equation. Use <->."
+                    )
+            equations[name] = Equation(expr, parents, named_noises | reader.noises, _right_side(text, line))
     return equations
+
+
+def _right_side(text: str, line: Any) -> str:
+    """What follows an equation's `:=`, as it was written."""
+    written = text[line.meta.start_pos : line.meta.end_pos]
+    after_name = written[len(line.children[0]) :].strip()
+    return after_name.removeprefix(":=").strip()
 
 
 def fresh_names(variable: str, taken: set[str]) -> Iterator[str]:
     """e_X, e_X_2, ..., without those taken; each becomes taken as it is handed out."""
-    for name in (f"e_{variable}" + (f"_{n}" if n > 1 else "") for n in count(1)):
+    for serial in count(1):
+        name = f"e_{variable}" if serial == 1 else f"e_{variable}_{serial}"
         if name not in taken:
             taken.add(name)
             yield name
 
 
-def _kind(type_: str, *details: Any) -> Kind:
-    values: list[Any] = []
-    for detail in details:
-        *sign, token = detail.children
-        if token.type == "NUMBER" or (token == "inf" and type_ in ("continuous", "count")):
-            values.append((-1 if sign else 1) * float(token if token == "inf" else number(token)))
-        else:
-            values.append(unquote(str(token)))
-    if type_ not in ("continuous", "count") or not values:
-        return Kind(str(type_), tuple(values))
+def _declared_kinds(lines: list[Any], variables: Collection[str]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for line in lines:
+        with _located(line):
+            names = _known_subjects(line, variables)
+            _, type_, *arguments = line.children
+            kinds |= dict.fromkeys(names, _kind(str(type_), arguments))
+    return kinds
+
+
+def _kind(type_: str, arguments: list[Any]) -> Kind:
+    bounded = type_ in _BOUNDED_TYPES
+    values = [_level_or_bound(argument, bounded) for argument in arguments]
+    if not bounded or not values:
+        return Kind(type_, tuple(values))
     if len(values) != 2 or any(isinstance(value, str) for value in values):
         raise NoiseIdError(f"Give two bounds, as in {type_}(0, inf).")
-    return Kind(str(type_), low=values[0], high=values[1])
+    low, high = map(float, values)
+    return Kind(type_, low=low, high=high)
 
 
-def _labels(expr: ex.Expr, equation: Equation, kinds: Mapping[str, Kind]) -> list[str]:
+def _level_or_bound(argument: Any, bound: bool) -> str | float:
+    *minus, token = argument.children
+    if token.type == "NUMBER":
+        size = float(number(token))
+    elif token == "inf" and bound:
+        size = math.inf
+    else:
+        return unquote(str(token))
+    return -size if minus else size
+
+
+def _inferred_kinds(order: Iterable[str], equations: Mapping[str, Equation]) -> dict[str, Kind]:
+    """A variable whose equation can give labels is categorical. In `order`, parents come first."""
+    kinds: dict[str, Kind] = {}
+    for name in order:
+        if name not in equations:
+            continue
+        levels = _labels(equations[name].expr, equations[name].noises, kinds)
+        if levels:
+            kinds[name] = Kind("categorical", tuple(dict.fromkeys(levels)))
+    return kinds
+
+
+def _labels(expr: ex.Expr, noises: Mapping[str, Law | None], kinds: Mapping[str, Kind]) -> list[str]:
     """The labels that an expression can give."""
     if isinstance(expr, ex.If):
-        return [level for branch in expr.args[1:] for level in _labels(branch, equation, kinds)]
+        _, then, otherwise = expr.args
+        return _labels(then, noises, kinds) + _labels(otherwise, noises, kinds)
     if isinstance(expr, ex.Label):
         return [expr.name]
     if not expr.is_Symbol:
         return []
-    law = equation.noises.get(expr.name)
-    levels = law.atoms if law and law.family == "Categorical" else kinds.get(expr.name, Kind()).levels
+    law = noises.get(expr.name)
+    if law and law.family == "Categorical":
+        levels = tuple(law.atoms)
+    elif expr.name in kinds:
+        levels = kinds[expr.name].levels
+    else:
+        return []
     return [level for level in levels if isinstance(level, str)]
 
 
 def check_labels(expr: ex.Expr, kinds: Mapping[str, Kind]) -> None:
     """Refuse a comparison with a level that the variable lacks: it would be false in silence."""
     for test in expr.atoms(ex.Equal):
-        for name, level in test.args, test.args[::-1]:
-            if type(name) is sympy.Symbol and name.name in kinds and not ex.names(level):
-                kind, value = kinds[name.name], ex.lower(level)
-                known = kind.labelled or (isinstance(value, str) and (kind.levels or not kind.discrete))
-                if known and value not in kind.levels:
-                    raise unknown_level(name.name, value, kind)
+        for variable, constant in permutations(test.args):
+            if type(variable) is sympy.Symbol and variable.name in kinds and not ex.names(constant):
+                _check_level(variable.name, ex.lower(constant), kinds[variable.name])
+
+
+def _check_level(name: str, value: object, kind: Kind) -> None:
+    if value in kind.levels:
+        return
+    levels_to_come = kind.discrete and not kind.levels  # from the data that it is fitted on
+    if kind.labelled or (isinstance(value, str) and not levels_to_come):
+        raise unknown_level(name, value, kind)
 
 
 def unknown_level(name: str, value: object, kind: Kind) -> NoiseIdError:
     if not kind.levels:
         return NoiseIdError(f"{name} is a number, and {value!r} is not.")
-    levels = listing((f"{level:g}" if isinstance(level, float) else level for level in kind.levels), 30)
+    written = [f"{level:g}" if isinstance(level, float) else level for level in kind.levels]
+    levels = listing(written, most=30)
     return NoiseIdError(f"{name} has no level {value!r}: its levels are {levels}.{suggestion(value, kind.levels)}")
 
 
 def write(model: Model) -> str:
     """Text that parses back. A fitted mechanism that is no equation is left as its edges and a comment."""
-    lines = [f"param {', '.join(map(quote, sorted(model.params)))}"] if model.params else []
-    laws: dict[Law, dict[str, None]] = defaultdict(dict)
-    for name, parents in model.parents.items():
-        mechanism = model.mechanisms.get(name)
-        if isinstance(mechanism, Equation):
-            line = f"{quote(name)} := {mechanism}"
-            written = {unquote(t.children[0]) for t in tree(str(mechanism), "expr").find_data("name")}  # type: ignore[arg-type]
-            for noise, law in mechanism.noises.items():
-                if law and noise in written:
-                    laws[law][noise] = None
-        else:
-            line = f"{', '.join(map(quote, parents))} -> {quote(name)}" if parents else quote(name)
-        if name in model.fits:
-            chosen = "" if isinstance(mechanism, Equation) else f": {mechanism}"
-            line += f"  # fitted on {model.fits[name].rows:,} rows{chosen}".replace("\n", " ")
-        lines.append(line)
-    lines += [f"{', '.join(map(quote, noises))} ~ {law}" for law, noises in laws.items()]
+    lines = []
+    if model.params:
+        lines.append(f"param {_name_list(sorted(model.params))}")
+    lines += [_variable_line(model, name) for name in model.parents]
+    lines += [f"{_name_list(noises)} ~ {law}" for law, noises in _named_noises_by_law(model).items()]
     lines += [f"{quote(a)} <-> {quote(b)}" for a, b in sorted(model.confounded)]
     lines += [f"latent {quote(name)}" for name in sorted(model.latent)]
     lines += [f"{quote(name)} is {kind}" for name, kind in model.kinds.items() if not kind.shape]
     return "\n".join(lines)
+
+
+def _name_list(names: Iterable[str]) -> str:
+    return ", ".join(map(quote, names))
+
+
+def _variable_line(model: Model, name: str) -> str:
+    mechanism = model.mechanisms.get(name)
+    if isinstance(mechanism, Equation):
+        line = f"{quote(name)} := {mechanism}"
+    elif model.parents[name]:
+        line = f"{_name_list(model.parents[name])} -> {quote(name)}"
+    else:
+        line = quote(name)
+    if name not in model.fits:
+        return line
+    comment = f"fitted on {model.fits[name].rows:,} rows"
+    if not isinstance(mechanism, Equation):
+        comment += f": {mechanism}".replace("\n", " ")
+    return f"{line}  # {comment}"
+
+
+def _named_noises_by_law(model: Model) -> dict[Law, dict[str, None]]:
+    """The noises that need a `~` line. One that an equation does not name has its law written in that equation."""
+    noises: dict[Law, dict[str, None]] = defaultdict(dict)
+    for name in model.parents:
+        mechanism = model.mechanisms.get(name)
+        if not isinstance(mechanism, Equation):
+            continue
+        named = names_in(tree(str(mechanism), "expr"))
+        for noise, law in mechanism.noises.items():
+            if law and noise in named:
+                noises[law][noise] = None
+    return noises

@@ -18,6 +18,11 @@ from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.expressions import Expr
 from noiseid.symbolic.printing import quote
 
+_POSITIVE_ARGUMENTS = ("sd", "scale", "shape", "rate", "df")
+_LOCATION_SCALE_FAMILIES = ("Normal", "Laplace", "Logistic", "Gumbel")
+_ROUNDING = sympy.Rational(1, 10**9)
+"""How far a computed probability may fall below 0, or a sum of them differ from 1."""
+
 
 def declared(noise: str, law: Law | None) -> Law:
     """The noise's law, for a call that cannot do without one."""
@@ -52,54 +57,79 @@ def exact_bounds(law: Law | None) -> tuple[Any, Any]:
 def checked(family: str, args: list[Any]) -> Law:
     """The law, unless its arguments can be shown to be out of range."""
     if family == "Categorical":
-        values, chances = zip(*args, strict=True)
-        total = sympy.Add(*chances)
-        if not all(isinstance(v, ex.Label) or v.is_number for v in values) or len(set(values)) < len(values):
-            raise NoiseIdError("The values of a Categorical must be distinct numbers or quoted labels.")
-        if any(p.is_negative or (p.has(ex.Label) and not ex.names(p)) for p in chances) or (
-            total.is_number and total != 1
-        ):
-            raise NoiseIdError(f"A Categorical's probabilities must be 0 or more and sum to 1; these give {total}.")
-        return Law(family, tuple((v.name if isinstance(v, ex.Label) else v, p) for v, p in args))
-    law, named = Law(family, tuple(args)), dict(zip(FAMILIES[family].arguments, args, strict=True))
+        return _checked_categorical(args)
+    law = Law(family, tuple(args))
+    named = dict(zip(FAMILIES[family].arguments, args, strict=True))
     if any(arg is sympy.nan or isinstance(arg, ex.Label) for arg in args):
         raise NoiseIdError(f"{family} takes numbers.")
     for name, arg in named.items():
-        if name in ("sd", "scale", "shape", "rate", "df") and arg.is_nonpositive:
+        if name in _POSITIVE_ARGUMENTS and arg.is_nonpositive:
             raise NoiseIdError(f"In {law}, the {name} must be positive.")
         if name == "p" and (arg.is_negative or (arg - 1).is_positive):
             raise NoiseIdError(f"In {law}, p must lie from 0 to 1.")
         if family == "DiscreteUniform" and arg.is_integer is False:
             raise NoiseIdError(f"In {law}, both ends must be whole numbers.")
-    if "low" in named and (named["high"] - named["low"] + int(law.finite)).is_nonpositive:
-        raise NoiseIdError(f"In {law}, low must lie below high.")
+    if "low" in named:
+        width = named["high"] - named["low"]
+        if law.finite:  # both ends are values, so they may be equal
+            width += 1
+        if width.is_nonpositive:
+            raise NoiseIdError(f"In {law}, low must lie below high.")
     return law
+
+
+def _checked_categorical(pairs: list[tuple[Expr, Expr]]) -> Law:
+    values, probabilities = zip(*pairs, strict=True)
+    total = sympy.Add(*probabilities)
+    constant = all(isinstance(value, ex.Label) or value.is_number for value in values)
+    if not constant or len(set(values)) < len(values):
+        raise NoiseIdError("The values of a Categorical must be distinct numbers or quoted labels.")
+    negative = any(p.is_negative for p in probabilities)
+    labelled = any(p.has(ex.Label) and not ex.names(p) for p in probabilities)
+    if negative or labelled or (total.is_number and total != 1):
+        raise NoiseIdError(f"A Categorical's probabilities must be 0 or more and sum to 1; these give {total}.")
+    levels = [value.name if isinstance(value, ex.Label) else value for value in values]
+    return Law("Categorical", tuple(zip(levels, probabilities, strict=True)))
 
 
 def apply(law: Law, noise: Expr) -> tuple[Expr, Law]:
     """A draw from the law as an expression in a noise, and that noise's law, which reads no variable."""
-    family, args = law.family, law.args
-    if not any(map(ex.names, (p for _, p in args) if family == "Categorical" else args)):
+    family = law.family
+    arguments = [p for _, p in law.args] if family == "Categorical" else law.args
+    if not any(map(ex.names, arguments)):
         return noise, law
-    if family in ("Normal", "Laplace", "Logistic", "Gumbel"):
-        return args[0] + _positive(args[1]) * noise, _standard(family, 0, 1)
+    if family in _LOCATION_SCALE_FAMILIES:
+        location, scale = arguments
+        return location + _positive(scale) * noise, _standard(family, 0, 1)
     if family == "Exponential":
-        return noise / _positive(args[0]), _standard(family, 1)
-    if family == "Gamma" and args[0].is_number:
-        return _positive(args[1]) * noise, _standard(family, args[0], 1)
-    if family == "Uniform":
-        expr = args[0] + _positive(args[1] - args[0]) * noise
-    elif family == "Bernoulli":
-        expr = ex.Less(_unless_negative([args[0], 1 - args[0]], 1 - args[0]), noise)
-    elif family == "DiscreteUniform":
-        expr = args[0] + sympy.floor((args[1] - args[0] + 1) * noise)
-    elif family == "Categorical":
-        totals = list(accumulate(p for _, p in args))
-        expr = _select([ex.lift(value) for value, _ in args], totals, noise)
-        expr = _unless_negative([*(p for _, p in args), -abs(totals[-1] - 1)], expr)
-    else:
-        expr = ex.quantile(noise, ex.label(family), *args)
-    return expr, UNIT_UNIFORM
+        (rate,) = arguments
+        return noise / _positive(rate), _standard(family, 1)
+    if family == "Gamma":
+        shape, scale = arguments
+        if shape.is_number:
+            return _positive(scale) * noise, _standard(family, shape, 1)
+    return _quantile(law, noise), UNIT_UNIFORM
+
+
+def _quantile(law: Law, rank: Expr) -> Expr:
+    """The law's inverse distribution function, which turns a uniform noise into a draw."""
+    if law.family == "Uniform":
+        low, high = law.args
+        return low + _positive(high - low) * rank
+    if law.family == "Bernoulli":
+        (p,) = law.args
+        threshold = _unless_negative([p, 1 - p], 1 - p)
+        return ex.Less(threshold, rank)
+    if law.family == "DiscreteUniform":
+        low, high = law.args
+        return low + sympy.floor((high - low + 1) * rank)
+    if law.family == "Categorical":
+        values = [ex.lift(value) for value, _ in law.args]
+        probabilities = [p for _, p in law.args]
+        totals = list(accumulate(probabilities))
+        error = abs(totals[-1] - 1)
+        return _unless_negative([*probabilities, -error], _binary_search(values, totals, rank))
+    return ex.quantile(rank, ex.label(law.family), *law.args)
 
 
 def _positive(scale: Expr) -> Expr:
@@ -107,18 +137,21 @@ def _positive(scale: Expr) -> Expr:
     return ex.If(ex.Less(scale, 0), sympy.nan, scale)
 
 
-def _unless_negative(chances: list[Expr], expr: Expr) -> Expr:
+def _unless_negative(probabilities: list[Expr], expr: Expr) -> Expr:
     """The expression, undefined where one of the probabilities is below 0 by more than rounding."""
-    return ex.If(sympy.Add(*(ex.Less(p, sympy.Rational(-1, 10**9)) for p in chances)), sympy.nan, expr)
+    negatives = sympy.Add(*(ex.Less(p, -_ROUNDING) for p in probabilities))
+    return ex.If(negatives, sympy.nan, expr)
 
 
 def _standard(family: str, *args: Any) -> Law:
     return replace(Law(family, tuple(map(ex.lift, args))), ranked=True)
 
 
-def _select(values: list[Expr], totals: list[Expr], noise: Expr) -> Expr:
-    half = len(values) // 2
-    if not half:
+def _binary_search(values: list[Expr], totals: list[Expr], rank: Expr) -> Expr:
+    """The first value whose cumulative probability exceeds the rank."""
+    if len(values) == 1:
         return values[0]
-    below, above = _select(values[:half], totals[:half], noise), _select(values[half:], totals[half:], noise)
-    return ex.If(ex.Less(noise, totals[half - 1]), below, above)
+    half = len(values) // 2
+    below = _binary_search(values[:half], totals[:half], rank)
+    above = _binary_search(values[half:], totals[half:], rank)
+    return ex.If(ex.Less(rank, totals[half - 1]), below, above)

@@ -13,6 +13,10 @@ from noiseid.model.kind import literal
 from noiseid.symbolic.expressions import Expr
 
 KEYWORDS = frozenset({"and", "or", "not", "if", "else", "is", "param", "latent"})
+FACTOR_PRECEDENCE = 45
+"""Between sympy's precedence of a sum and of a product, so that only a sum gets brackets as a factor."""
+LARGEST_PLAIN_DENOMINATOR = 4
+"""Halves and quarters read better as fractions than as decimals."""
 
 
 def quote(name: str) -> str:
@@ -41,13 +45,14 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return literal(expr.name)
 
     def _print_Rational(self, expr: Expr) -> str:
-        short = Decimal(repr(float(expr))) if _is_decimal(expr) else None
-        return f"{short:g}" if short is not None else str(super()._print_Rational(expr))
+        if _is_decimal(expr):
+            return f"{_shortest_decimal(expr):g}"
+        return str(super()._print_Rational(expr))
 
     def _print_Mul(self, expr: Expr) -> str:
         factor, rest = expr.as_coeff_Mul()
         if factor.is_Rational and _is_decimal(factor) and not rest.is_Add:
-            return f"{self._print(factor)}*{self.parenthesize(rest, 45)}"
+            return f"{self._print(factor)}*{self.parenthesize(rest, FACTOR_PRECEDENCE)}"
         return str(super()._print_Mul(expr))
 
     def _print_Exp1(self, expr: Expr) -> str:
@@ -74,11 +79,13 @@ class _Printer(StrPrinter):  # type: ignore[misc]
 
 def _is_decimal(number: Expr) -> bool:
     """Whether it reads better as a decimal, and that decimal is exact."""
-    return bool(
-        number.q > 4
-        and abs(number) < 1e300
-        and sympy.Rational(*Decimal(repr(float(number))).as_integer_ratio()) == number
-    )
+    if number.q <= LARGEST_PLAIN_DENOMINATOR or abs(number) >= 1e300:  # a float may not hold it
+        return False
+    return bool(sympy.Rational(*_shortest_decimal(number).as_integer_ratio()) == number)
+
+
+def _shortest_decimal(number: Expr) -> Decimal:
+    return Decimal(repr(float(number)))
 
 
 def text(expr: Expr) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
@@ -22,13 +22,35 @@ from noiseid.symbolic.printing import unquote
 
 MAX_NESTING = 60
 MAX_DIGITS = 1_000
+MAX_FACTORS = 1_000
 
 Tree = lark.Tree[lark.Token]
 
+
+def _join_pairwise(join: Callable[[Expr, Expr], Expr], args: Sequence[Expr]) -> Expr:
+    """A long chain then nests only logarithmically deep."""
+    if len(args) == 1:
+        return args[0]
+    half = len(args) // 2
+    return join(_join_pairwise(join, args[:half]), _join_pairwise(join, args[half:]))
+
+
+def _and(*args: Expr) -> Expr:
+    return _join_pairwise(lambda a, b: ex.If(a, ex.truth(b), 0), args)
+
+
+def _or(*args: Expr) -> Expr:
+    return _join_pairwise(lambda a, b: ex.If(a, 1, ex.truth(b)), args)
+
+
+def _xor(*args: Expr) -> Expr:
+    return _join_pairwise(lambda a, b: ex.If(a, ex.negate(b), ex.truth(b)), args)
+
+
 _UNARY = {name: getattr(sympy, name) for name in ["exp", "log", "sqrt", "sin", "cos", "tanh", "Abs", "floor"]}
 _UNARY |= {"abs": sympy.Abs, "sigmoid": ex.sigmoid, "softplus": ex.softplus}
-_VARIADIC = {"Min": sympy.Min, "Max": sympy.Max, "min": sympy.Min, "max": sympy.Max}
-_VARIADIC["xor"] = lambda *args: _fold(lambda a, b: ex.If(a, ex.negate(b), ex.truth(b)), args)
+_VARIADIC = {"Min": sympy.Min, "Max": sympy.Max, "min": sympy.Min, "max": sympy.Max, "xor": _xor}
+_MULTIPLY = {"*": operator.mul, "/": operator.truediv, "%": sympy.Mod}
 _COMPARE = {"<": sympy.Lt, ">": sympy.Gt, "<=": sympy.Le, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne}
 
 
@@ -40,6 +62,7 @@ def _parser() -> lark.Lark:
 
 
 def tree(text: str, start: str) -> Tree:
+    """The parse tree of a "model" or of an "expr", as `model.lark` defines them."""
     try:
         root = _parser().parse(text, start)
     except lark.UnexpectedInput as error:
@@ -55,25 +78,36 @@ def tree(text: str, start: str) -> Tree:
     return root
 
 
+def names_in(node: Tree) -> set[str]:
+    """The names that the expressions in a parse tree spell out."""
+    return {unquote(str(name.children[0])) for name in node.find_data("name")}
+
+
 def number(text: str) -> Expr:
-    if len(text) > MAX_DIGITS or abs(int(text.lower().partition("e")[2] or 0)) > MAX_DIGITS:
+    """A decimal, exactly as it is written."""
+    exponent = text.lower().partition("e")[2] or "0"
+    if len(text) > MAX_DIGITS or abs(int(exponent)) > MAX_DIGITS:
         raise NoiseIdError(f"The number {text[:20]}... has more than {MAX_DIGITS:,} digits.")
     return ex.lift(Fraction(text))
 
 
-def _fold(join: Callable[[Expr, Expr], Expr], args: Any) -> Expr:
-    """Join pairwise, so that a long chain nests only logarithmically deep."""
-    half = len(args) // 2
-    return join(_fold(join, args[:half]), _fold(join, args[half:])) if half else args[0]
-
-
-def _both(*args: Expr) -> Expr:
-    return _fold(lambda a, b: ex.If(a, ex.truth(b), 0), args)
+def _refuse_arithmetic_on_labels(expr: Expr) -> None:
+    for part in sympy.preorder_traversal(expr):
+        if isinstance(part, ex.Equal):
+            continue
+        operands = part.args
+        if part.func in (ex.If, *ex.LAW_FUNCTIONS):  # a branch may be a label, and a family's name is one
+            operands = part.args[:1]
+        if any(isinstance(operand, ex.Label) for operand in operands):
+            raise NoiseIdError('A quoted label can be compared, as in sex == "male", but not computed with.')
 
 
 @dataclass
 class Reader(lark.Transformer[lark.Token, Expr]):
-    """Builds one expression, noting the names that it reads and the noises that its laws bring."""
+    """Builds one expression, noting the names that it reads and the noises that its laws bring.
+
+    lark calls the method that has the name of a rule in `model.lark`, with that rule's parts already built.
+    """
 
     known: Collection[str]
     fresh: Iterator[str]
@@ -89,10 +123,8 @@ class Reader(lark.Transformer[lark.Token, Expr]):
             expr = self.transform(node)
         except lark.exceptions.VisitError as error:
             raise error.orig_exc from None
-        for part in sympy.preorder_traversal(expr) if node.data != "entry" and expr.has(ex.Label) else ():
-            operands = part.args[:1] if part.func in (ex.If, *ex.LAW_FUNCTIONS) else part.args
-            if not isinstance(part, ex.Equal) and any(isinstance(operand, ex.Label) for operand in operands):
-                raise NoiseIdError('A quoted label can be compared, as in sex == "male", but not computed with.')
+        if node.data != "entry" and expr.has(ex.Label):  # an entry is a pair, and no expression
+            _refuse_arithmetic_on_labels(expr)
         return expr
 
     def number(self, items: list[str]) -> Expr:
@@ -104,39 +136,45 @@ class Reader(lark.Transformer[lark.Token, Expr]):
     def name(self, items: list[str]) -> Expr:
         name = unquote(str(items[0]))
         if name not in self.known:
-            raise NoiseIdError(
-                f"{name!r} is no variable, noise or param of the model."
-                + (suggestion(name, self.known) or ' Declare it, or put "quotes" around a label.')
-            )
+            hint = suggestion(name, self.known) or ' Declare it, or put "quotes" around a label.'
+            raise NoiseIdError(f"{name!r} is no variable, noise or param of the model.{hint}")
         self.read[name] = None
         return ex.symbol(name)
 
     def choice(self, items: list[Expr]) -> Expr:
-        return ex.build(ex.If, items[1], items[0], items[2])
+        then, condition, otherwise = items
+        return ex.build(ex.If, condition, then, otherwise)
 
     def either(self, items: list[Expr]) -> Expr:
-        return _fold(lambda a, b: ex.If(a, 1, ex.truth(b)), items)
+        return _or(*items)
 
     def both(self, items: list[Expr]) -> Expr:
-        return _both(*items)
+        return _and(*items)
 
     def negate(self, items: list[Expr]) -> Expr:
         return ex.negate(items[0])
 
     def comparison(self, items: list[Any]) -> Expr:
-        pairs = zip(items[1::2], pairwise(items[::2]), strict=True)
-        return _both(*(ex.build(ex.COMPARISONS[_COMPARE[sign]], *sides) for sign, sides in pairs))
+        signs = items[1::2]
+        tests = []
+        for sign, (left, right) in zip(signs, pairwise(items[::2]), strict=True):
+            compare = ex.COMPARISONS[_COMPARE[sign]]
+            tests.append(ex.build(compare, left, right))
+        return _and(*tests)
 
     def sum(self, items: list[Any]) -> Expr:
-        terms = zip(items[1::2], items[2::2], strict=True)
-        return ex.build(sympy.Add, items[0], *(term if sign == "+" else -term for sign, term in terms))
+        signs = items[1::2]
+        first, *terms = items[::2]
+        signed = [term if sign == "+" else -term for sign, term in zip(signs, terms, strict=True)]
+        return ex.build(sympy.Add, first, *signed)
 
     def product(self, items: list[Any]) -> Expr:
-        if items[1::2].count("%") > MAX_NESTING or len(items) > 2 * MAX_DIGITS:
+        signs = items[1::2]
+        result, *factors = items[::2]
+        if signs.count("%") > MAX_NESTING or 1 + len(factors) > MAX_FACTORS:
             raise NoiseIdError("A product is too long. Name its parts as variables.")
-        result = items[0]
-        for sign, factor in zip(items[1::2], items[2::2], strict=True):
-            result = ex.build({"*": operator.mul, "/": operator.truediv, "%": sympy.Mod}[sign], result, factor)
+        for sign, factor in zip(signs, factors, strict=True):
+            result = ex.build(_MULTIPLY[sign], result, factor)
         return result
 
     def minus(self, items: list[Expr]) -> Expr:
@@ -149,9 +187,10 @@ class Reader(lark.Transformer[lark.Token, Expr]):
         return tuple(items)
 
     def table(self, items: list[Any]) -> Expr:
-        if items[0] != "Categorical":
-            raise NoiseIdError(f"Only Categorical takes a table of values, and {items[0]} does not.")
-        return self._draw("Categorical", items[1:])
+        name, *entries = items
+        if name != "Categorical":
+            raise NoiseIdError(f"Only Categorical takes a table of values, and {name} does not.")
+        return self._draw("Categorical", entries)
 
     def call(self, items: list[Any]) -> Expr:
         name, *args = items
@@ -165,13 +204,16 @@ class Reader(lark.Transformer[lark.Token, Expr]):
             return ex.build(_VARIADIC[name], *args)
         if name not in unary:
             options = [*unary, *_VARIADIC, *FAMILIES]
-            hint = suggestion(name, options) or f" There are {listing(options, 40)}."
+            hint = suggestion(name, options) or f" There are {listing(options, most=40)}."
             raise NoiseIdError(f"{name} is no function or law.{hint}")
         if len(args) != 1:
             raise NoiseIdError(f"{name} takes one argument, and has {len(args)}.")
-        return self.special[name](*args) if name in self.special else ex.build(unary[name], *args)
+        if name in self.special:
+            return self.special[name](*args)
+        return ex.build(unary[name], *args)
 
     def _draw(self, family: str, args: list[Any]) -> Expr:
         noise = next(self.fresh)
-        expr, self.noises[noise] = apply(checked(family, args), ex.symbol(noise))
+        expr, law = apply(checked(family, args), ex.symbol(noise))
+        self.noises[noise] = law
         return expr
