@@ -15,12 +15,13 @@ from noiseid.model.kind import Array
 def read_arrays(path: PathLike, wanted: Collection[str] | None = None) -> dict[str, Array]:
     """The arrays in an `.npz` file, or the wanted ones among them. A pickled array is refused."""
     file = existing(path)
+    arrays = {}
     with reading(file, "an .npz file"), archive(file) as packed:
-        return {
-            name: np.lib.format.read_array(packed.open(member), allow_pickle=False)
-            for member in packed.namelist()
-            if (name := member.removesuffix(".npy")) != member and (wanted is None or name in wanted)
-        }
+        for member in packed.namelist():
+            name = member.removesuffix(".npy")
+            if member.endswith(".npy") and (wanted is None or name in wanted):
+                arrays[name] = np.lib.format.read_array(packed.open(member), allow_pickle=False)
+    return arrays
 
 
 def write_arrays(arrays: Mapping[str, Array], path: PathLike) -> None:
@@ -30,6 +31,7 @@ def write_arrays(arrays: Mapping[str, Array], path: PathLike) -> None:
         for name, values in arrays.items():
             values = np.asarray(values)
             if values.dtype == object:
-                values = np.where(values == values, values, "").astype(str)
+                blank = values != values
+                values = np.where(blank, "", values).astype(str)
             with packed.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, values, allow_pickle=False)

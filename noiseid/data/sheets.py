@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,15 @@ from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array
 
 HEAD_ROWS = 200
+"""The header is sought in this many rows."""
+TAIL_ROWS = 50
+"""A last row that begins with "Total" is a sum, unless another of this many does too."""
+MAX_EXACT_INTEGER = 2**53
+"""From here on, a float cannot hold every whole number."""
+PREFIX_BYTES = 8
+"""Enough of a cell to tell whether it is blank. That many bytes can be compared as one integer."""
 
-Rows = Sequence[Sequence[Any]]
+Grid = Sequence[Sequence[Any]]
 Chunks = Iterator[tuple[pd.DataFrame, float]]
 
 
@@ -32,71 +39,114 @@ class Sheet(Protocol):
         """
 
 
-def filled(row: Sequence[Any]) -> int:
+class Header(NamedTuple):
+    layout: int
+    """Which of the ways to see the file is the right one."""
+    start: int
+    """The row where the data start."""
+    names: list[str]
+
+
+class _Row(NamedTuple):
+    layout: int
+    at: int
+    cells: Sequence[Any]
+
+
+def filled_width(row: Sequence[Any]) -> int:
     """A row's length without its trailing blanks."""
-    return next((size for size in range(len(row), 0, -1) if str(row[size - 1]).strip()), 0)
+    width = len(row)
+    while width and not str(row[width - 1]).strip():
+        width -= 1
+    return width
 
 
-def find_header(
-    layouts: Sequence[Rows], variables: Collection[str], names: Sequence[str] | None
-) -> tuple[int, int, list[str]]:
-    """Among ways to see a file's first rows: the right one, the row where its data start, and its header.
+def find_header(layouts: Sequence[Grid], variables: Collection[str], names: Sequence[str] | None) -> Header:
+    """The header is the row that names the most variables. Given `names`, the file need not have one.
 
-    The header is the row that names the most variables. Given `names`, the file need not have one.
+    Each of the `layouts` is a way to see the file's first rows: by one separator, or as one worksheet.
     """
-    keys = set(map(fold, names or variables))
-    places = [(way, at, row) for way, rows in enumerate(layouts) for at, row in enumerate(rows) if filled(row)]
-    if not places:
+    sought = set(map(fold, names or variables))
+
+    def matches(row: _Row) -> int:
+        return len(sought.intersection(map(fold, row.cells)))
+
+    rows = []
+    for layout, grid in enumerate(layouts):
+        rows += [_Row(layout, at, cells) for at, cells in enumerate(grid) if filled_width(cells)]
+    if not rows:
         raise NoiseIdError("It is empty.")
-    way, at, row = max(places, key=lambda place: len(keys.intersection(map(fold, place[2]))))
-    if names and [fold(cell) for cell in row[: filled(row)]] != [fold(name) for name in names]:
-        for way, at, row in sorted(places, key=lambda place: place[1]):
-            if filled(row) <= len(names) <= len(row):
-                # Only a title can be passed over. Any other row above this one is data, however odd.
-                above = [number for number, cells in enumerate(layouts[way][:at]) if filled(cells) > 1]
-                return way, min([at, *above]), list(names)
-        widest = max(filled(place[2]) for place in places)
-        raise NoiseIdError(f"It has {widest} columns, but {len(names)} names were given. Name each column.")
-    if not keys.intersection(map(fold, row)):
-        way, at, row = max(places, key=lambda place: filled(place[2]))
-        if keys:
+    best = max(rows, key=matches)
+    headings = best.cells[: filled_width(best.cells)]
+    if names and list(map(fold, headings)) != list(map(fold, names)):
+        return _given_header(rows, names)
+    if not matches(best):
+        best = max(rows, key=lambda row: filled_width(row.cells))
+        if sought:
             raise NoiseIdError(
-                f"No row near its top names any of the variables {listing(variables)}. Row {at + 1} has "
-                f"{listing(repr(cell)[:40] for cell in row)}. If there is no header, give the columns' names."
+                f"No row near its top names any of the variables {listing(variables)}. Row {best.at + 1} has "
+                f"{listing(repr(cell)[:40] for cell in best.cells)}. If there is no header, give the columns' names."
             )
-    header = [cell if isinstance(cell, str) else str(whole(cell)) for cell in row]
-    below = [filled(cells) for cells in layouts[way][at:] if len(cells) <= len(row)]
-    return way, at + 1, header[: max(below)]  # A column with no name counts if it has data.
+    # A column with no name counts if it has data.
+    from_header = layouts[best.layout][best.at :]
+    width = max(filled_width(cells) for cells in from_header if len(cells) <= len(best.cells))
+    return Header(best.layout, best.at + 1, [str(int_if_whole(cell)) for cell in best.cells[:width]])
 
 
-def whole(cell: Any) -> Any:
+def _given_header(rows: list[_Row], names: Sequence[str]) -> Header:
+    """For a file with no header. The layout is the first to have a row with a cell for each name."""
+    fitting = [row for row in rows if filled_width(row.cells) <= len(names) <= len(row.cells)]
+    if not fitting:
+        widest = max(filled_width(row.cells) for row in rows)
+        raise NoiseIdError(f"It has {widest} columns, but {len(names)} names were given. Name each column.")
+    first = min(fitting, key=lambda row: row.at)
+    # Only a title can be passed over. Any other row above this one is data, however odd.
+    data_rows = [row.at for row in rows if row.layout == first.layout and filled_width(row.cells) > 1]
+    return Header(first.layout, min([first.at, *data_rows]), list(names))
+
+
+def int_if_whole(cell: Any) -> Any:
     """A workbook holds 7 as 7.0."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < MAX_EXACT_INTEGER:
+        return int(cell)
+    return cell
 
 
-def blanks(cells: pd.Series) -> Array:
-    """Which cells are empty, or only a few spaces. Their first eight bytes are enough to tell."""
+def blank_cells(cells: pd.Series) -> Array:
+    """Which cells are empty, or only spaces, and fewer of them than `PREFIX_BYTES`."""
     if cells.dtype.kind in "biuf":
         return np.asarray(cells.isna())
     if cells.dtype.kind != "S":
-        return np.asarray(cells.isna() | cells.astype(str).str.fullmatch(r"[ \t\x00]{0,7}"), bool)
-    texts = np.ascontiguousarray(cells, "S8")
-    empty = texts.view(np.uint64) == 0
-    empty[~empty] = (np.strings.strip(rest := texts[~empty], b" \t") == b"") & (np.strings.str_len(rest) < 8)
-    return np.asarray(empty)
+        spaces = cells.astype(str).str.fullmatch(rf"[ \t\x00]{{0,{PREFIX_BYTES - 1}}}")
+        return np.asarray(cells.isna() | spaces, bool)
+    prefixes = np.ascontiguousarray(cells, f"S{PREFIX_BYTES}")
+    blank = prefixes.view(np.uint64) == 0
+    others = prefixes[~blank]
+    only_spaces = np.strings.strip(others, b" \t") == b""
+    blank[~blank] = only_spaces & (np.strings.str_len(others) < PREFIX_BYTES)
+    return np.asarray(blank)
 
 
 def blank_rows(frame: pd.DataFrame) -> pd.Index:
-    empty, types = np.arange(len(frame)), frame.dtypes
-    for column in sorted(frame, key=lambda column: types[column].kind in "OS"):  # The quick ones first.
-        if len(empty):
-            empty = empty[blanks(frame[column].iloc[empty])]
-    return frame.index[empty]
+    types = frame.dtypes
+    text_last = sorted(frame, key=lambda column: types[column].kind in "OS")  # Text is the slowest to test.
+    candidates = np.arange(len(frame))
+    for column in text_last:
+        if not len(candidates):
+            break
+        candidates = candidates[blank_cells(frame[column].iloc[candidates])]
+    return frame.index[candidates]
 
 
 def refuse_total(frame: pd.DataFrame) -> None:
     """Refuse a spreadsheet's closing row of sums, which would pass for a unit. `frame` ends the table."""
-    cells = [cell.decode("latin-1") if isinstance(cell, bytes) else cell for cell in frame[0].iloc[-50:].tolist()]
-    *others, last = [fold(cell).rstrip(":") in ("total", "totals", "sum") for cell in cells] or [False]
-    if last and others and not any(others):
-        raise NoiseIdError(f"Row {frame.index[-1]} begins with {cells[-1]!r}, so it is no unit. Delete that row.")
+    first_cells = frame[0].iloc[-TAIL_ROWS:].tolist()
+    if len(first_cells) < 2:
+        return
+    *others, last = [cell.decode("latin-1") if isinstance(cell, bytes) else cell for cell in first_cells]
+    if _says_total(last) and not any(map(_says_total, others)):
+        raise NoiseIdError(f"Row {frame.index[-1]} begins with {last!r}, so it is no unit. Delete that row.")
+
+
+def _says_total(cell: object) -> bool:
+    return fold(cell).rstrip(":") in ("total", "totals", "sum")

@@ -9,7 +9,6 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +18,19 @@ import pandas as pd
 from noiseid.data.cells import Cells, decimal_marks, fold
 from noiseid.data.formats import open_sheet
 from noiseid.data.output import defused, keeps_types, write_table
-from noiseid.data.sheets import Chunks
+from noiseid.data.sheets import MAX_EXACT_INTEGER, Chunks
 from noiseid.files.atomic import refuse_overwrite
 from noiseid.files.source import PathLike, existing, reading
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Columns, Kind
 
-__all__ = ["Chunk", "Table", "read_table", "write_table"]
-
 CHUNK_CELLS = 1_000_000
+FEWEST_CHUNK_ROWS = 1_000
 SURVEY_ROWS = 1_000
+"""Whether a column holds numbers or labels is told from the first block of this many rows that has a value."""
+DECIMAL_ROWS = 20
+DECIMAL_CELLS = 5_000
+"""The decimal mark is told from this many rows, and as many more as hold this many cells."""
 
 
 class Chunk(NamedTuple):
@@ -68,24 +70,26 @@ class Table:
         """The file's own headings."""
         self.columns = match(self.header, variables)
         """The variables that the file has, each with its position, or several if it is there twice."""
-        self._kinds, self._cells = kinds or {}, dict[str, Cells]()
+        self._kinds = kinds or {}
         self._forgiving = forgiving
-        typed = self._sheet.decimal and not self._sheet.separator
-        texts = [] if typed else [at for places in self.columns.values() for at in places]
-        top, _ = next(self._raw(20 + 5 * SURVEY_ROWS // len(self.header), texts))
-        marks = decimal_marks(top.to_numpy().flat)
-        self._decimal = "".join(marks) if len(marks) == 1 else ""
-        self._assumed = self._decimal or ("" if marks else self._sheet.decimal)
+        self._cells: dict[str, Cells] = {}
+        self._decimal, self._assumed = self._decimal_mark()
 
     def read(self, wanted: Collection[str] | None = None) -> pd.DataFrame:
         """The wanted variables in all rows, indexed from 0. No other column is parsed."""
         places = self._places(wanted)
-        typed = {at: not self._cells[name].labelled for name, at in places.items()}
-        chunks = self._raw(None, places.values(), typed if self._assumed else None)
-        sizes, parts = zip(*((len(frame), self._values(frame, places)) for frame, _ in chunks), strict=True)
+        typed = {}
+        if self._assumed:  # Without a decimal mark to go by, numbers must stay text.
+            typed = {at: not self._cells[name].labelled for name, at in places.items()}
+        rows = 0
+        parts = []
+        for frame, _ in self._raw(None, places.values(), typed):
+            rows += len(frame)
+            parts.append(self._values(frame, places))
+        columns = parts[0]
         if len(parts) > 1:
-            parts = ({name: np.concatenate([part[name] for part in parts]) for name in places},)
-        return _frame(parts[0], pd.RangeIndex(sum(sizes)))
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in places}
+        return _frame(columns, pd.RangeIndex(rows))
 
     def chunks(self, wanted: Collection[str] | None = None, rows: int | None = None) -> Iterator[Chunk]:
         """All rows in order, in at least one chunk, and for CSV and Parquet in bounded memory."""
@@ -97,7 +101,8 @@ class Table:
     def values(self, wanted: Collection[str]) -> Iterator[tuple[pd.DataFrame, float]]:
         """Each chunk's `values` and `share`, with no other column read."""
         places = self._places(wanted)
-        for frame, share in self._raw(None, list(places.values()) or [0]):
+        columns = list(places.values()) or [0]  # It takes a column to count the rows.
+        for frame, share in self._raw(None, columns):
             yield _frame(self._values(frame, places), frame.index), share
 
     def extend(
@@ -117,17 +122,17 @@ class Table:
         def frames() -> Iterator[pd.DataFrame]:
             for cells, values, share in self.chunks(wanted):
                 new = compute(values).set_axis(cells.index)
-                if taken := [name for name in new if name in self.header]:
+                taken = [name for name in new if name in self.header]
+                if taken:
                     raise NoiseIdError(f"{self.name} already has {listing(taken)}. Rename or remove that column.")
-                if self._sheet.separator and keeps_types(path, form):
-                    for name in (name for name in values if not self._cells[name].forgave):
-                        if values[name].dtype == object or not (values[name].abs() >= 2**53).any():  # no id is rounded
-                            truths = self.yes_no(name) and values[name].dropna().isin([0, 1]).all()
-                            cells.isetitem(
-                                self.columns[name][0], values[name].astype("boolean") if truths else values[name]
-                            )
-                if not keeps_types(path, form):  # A text file's own cells pass through as they were.
-                    cells, new = cells if self._sheet.separator else defused(cells), defused(new)
+                from_text = bool(self._sheet.separator)
+                if keeps_types(path, form):
+                    if from_text:
+                        self._put_parsed(cells, values)
+                else:
+                    new = defused(new)
+                    if not from_text:  # A text file's own cells pass through as they were.
+                        cells = defused(cells)
                 yield pd.concat([cells, new], axis=1)
                 progress(share)
 
@@ -137,19 +142,50 @@ class Table:
         """Whether a variable that has been read is written as true and false."""
         return name in self._cells and self._cells[name].yes_no
 
+    def _put_parsed(self, cells: pd.DataFrame, values: pd.DataFrame) -> None:
+        """Replace the text of each variable with its values, unless something would be lost."""
+        for name, column in values.items():
+            if self._cells[name].forgave:
+                continue
+            if column.dtype != object and (column.abs() >= MAX_EXACT_INTEGER).any():  # An id would be rounded.
+                continue
+            if self.yes_no(name) and column.dropna().isin([0, 1]).all():
+                column = column.astype("boolean")
+            cells.isetitem(self.columns[name][0], column)
+
     def _spool(self) -> Path:
         """Copy a stream, which could be read only once."""
         handle, name = tempfile.mkstemp(prefix="noiseid-")
         weakref.finalize(self, os.unlink, name)
-        with open(handle, "wb") as copy, ExitStack() as stack:
-            shutil.copyfileobj(stack.enter_context(self._path.open("rb")) if self._path else sys.stdin.buffer, copy)
+        with open(handle, "wb") as copy:
+            if self._path is None:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+            else:
+                with self._path.open("rb") as stream:
+                    shutil.copyfileobj(stream, copy)
         return Path(name)
 
+    def _decimal_mark(self) -> tuple[str, str]:
+        """The mark that the first rows prove, and the one to assume. Either may be empty, as `Cells` describes."""
+        has_own_numbers = self._sheet.decimal and not self._sheet.separator  # Parquet and Stata
+        columns = [] if has_own_numbers else [at for places in self.columns.values() for at in places]
+        rows = DECIMAL_ROWS + DECIMAL_CELLS // len(self.header)
+        top, _ = next(self._raw(rows, columns))
+        marks = decimal_marks(top.to_numpy().flat)
+        if not marks:
+            return "", self._sheet.decimal
+        if len(marks) > 1:
+            return "", ""
+        (mark,) = marks
+        return mark, mark
+
     def _raw(self, rows: int | None, wanted: Collection[int], typed: Mapping[int, bool] | None = None) -> Chunks:
-        rows = rows or max(CHUNK_CELLS // len(self.header), 1_000)
+        """The sheet's chunks, of which there is always one."""
+        rows = rows or max(CHUNK_CELLS // len(self.header), FEWEST_CHUNK_ROWS)
+        decimal = self._assumed if typed else "."
         empty = True
         with reading(self.name, "a table"):
-            for frame, share in self._sheet.chunks(rows, wanted, typed or {}, self._assumed if typed else "."):
+            for frame, share in self._sheet.chunks(rows, wanted, typed or {}, decimal):
                 if len(frame.index):
                     empty = False
                     yield frame, share
@@ -157,25 +193,35 @@ class Table:
             yield pd.DataFrame(columns=list(wanted)), 1.0
 
     def _places(self, wanted: Collection[str] | None) -> dict[str, int]:
-        """Where the wanted variables are. Each is surveyed, in blocks that no caller's chunking affects."""
-        names = [name for name in self.columns if wanted is None or name in wanted]
-        for name in names:
-            if len(places := self.columns[name]) > 1:
-                twins = listing(f"{at + 1} ({self.header[at]!r})" for at in places)
-                raise NoiseIdError(f"In {self.name}, the columns {twins} all mean {name}. Keep one of them.")
-        new = {
-            n: Cells(n, self._kinds.get(n), self._decimal, self._assumed, n in self._forgiving)
-            for n in names
-            if n not in self._cells
-        }
-        self._cells |= new
-        unsure = {self.columns[name][0]: cells for name, cells in new.items() if cells.labelled is None}
-        for frame, _ in self._raw(SURVEY_ROWS, list(unsure)) if unsure else ():
-            for at, cells in unsure.items():
-                cells.survey(frame[at])
-            if not (unsure := {at: cells for at, cells in unsure.items() if cells.labelled is None}):
-                break
-        return {name: self.columns[name][0] for name in names}
+        """Where the wanted variables are. Each is then ready to be parsed."""
+        places = {name: self._place(name) for name in self.columns if wanted is None or name in wanted}
+        new = {}
+        for name, at in places.items():
+            if name not in self._cells:
+                forgiving = name in self._forgiving
+                self._cells[name] = Cells(name, self._kinds.get(name), self._decimal, self._assumed, forgiving)
+                new[at] = self._cells[name]
+        self._survey(new)
+        return places
+
+    def _place(self, name: str) -> int:
+        places = self.columns[name]
+        if len(places) > 1:
+            twins = listing(f"{at + 1} ({self.header[at]!r})" for at in places)
+            raise NoiseIdError(f"In {self.name}, the columns {twins} all mean {name}. Keep one of them.")
+        return places[0]
+
+    def _survey(self, columns: Mapping[int, Cells]) -> None:
+        """Tell numbers from labels, in blocks that no caller's chunking affects."""
+        unsure = [at for at in columns if columns[at].labelled is None]
+        if not unsure:
+            return
+        for frame, _ in self._raw(SURVEY_ROWS, unsure):
+            for at in unsure:
+                columns[at].survey(frame[at])
+            unsure = [at for at in unsure if columns[at].labelled is None]
+            if not unsure:
+                return
 
     def _values(self, frame: pd.DataFrame, places: Mapping[str, int]) -> Columns:
         with reading(self.name):
@@ -193,24 +239,16 @@ def match(header: Sequence[str], variables: Collection[str]) -> dict[str, list[i
     >>> match(["AGE ", "x", "X", "id"], ["age", "X"])
     {'age': [0], 'X': [2]}
     """
-    spelt, found = defaultdict(list), defaultdict(list)
+    by_spelling = defaultdict(list)
     for name in variables:
-        spelt[fold(name)].append(name)
-    exact = {heading.strip() for heading in header} | set(header)
+        by_spelling[fold(name)].append(name)
+    headings = {*header, *map(str.strip, header)}
+    found = defaultdict(list)
     for at, heading in enumerate(header):
-        options = spelt[fold(heading)]
-        names = [n for n in options if n in (heading, heading.strip())] or [n for n in options if n not in exact]
+        candidates = by_spelling[fold(heading)]
+        exact = [name for name in candidates if name in (heading, heading.strip())]
+        unclaimed = [name for name in candidates if name not in headings]
+        names = exact or unclaimed
         if len(names) == 1:
             found[names[0]].append(at)
     return dict(found)
-
-
-def read_table(
-    path: PathLike,
-    variables: Collection[str],
-    names: Sequence[str] | None = None,
-    kinds: Mapping[str, Kind] | None = None,
-    wanted: Collection[str] | None = None,
-) -> pd.DataFrame:
-    """The columns of a `Table` that hold the wanted variables, parsed and under their exact names."""
-    return Table(path, variables, names, kinds).read(wanted)

@@ -14,6 +14,9 @@ from typing import BinaryIO
 from noiseid.files.source import PathLike
 from noiseid.model.errors import NoiseIdError
 
+_STANDARD_INPUT = 0
+"""Its file descriptor."""
+
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[BinaryIO]:
@@ -24,31 +27,38 @@ def atomic(path: PathLike) -> Iterator[BinaryIO]:
     """
     target = Path(path).expanduser()
     try:
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        replaceable = target.is_file() and os.access(target, os.W_OK)
+        if replaceable or not target.exists():
+            with _replacing(Path(os.path.realpath(target))) as file:
+                yield file
+        else:
             with target.open("wb") as file:  # A folder or a read-only file fails here, with its reason.
                 yield file
-            return
-        target = Path(os.path.realpath(target))
-        draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise NoiseIdError(f"Cannot write {path}: {error.strerror or error}. Nothing was replaced.") from None
 
 
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    short_name = target.name[:40]  # A file's name has a greatest length, and this one gets longer.
+    temporary = target.with_name(f".{short_name}.{secrets.token_hex(4)}.part")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Refuse an output that is one of the inputs, under whatever name or link, or another of the outputs."""
-    sources = [_identity(0 if source == "-" else source) for source in inputs if source]
+    sources = [_identity(_STANDARD_INPUT if source == "-" else source) for source in inputs if source]
     written = set()
     for output in filter(None, outputs):
         identity = _identity(output)

@@ -10,12 +10,15 @@ from typing import Any
 
 import lark
 
-from noiseid.files.drawing import Drawing
+from noiseid.files.draft import GraphDraft
 from noiseid.files.source import limit
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.model import MAX_EDGES, Model
 
 MAX_NESTING = 100
+
+Defaults = dict[str, dict[str, str]]
+"""Under "node", "edge" and "graph", the attributes that statements such as `node [...]` have set."""
 
 
 @cache
@@ -40,57 +43,85 @@ def read(text: str) -> Model:
         ) from None
     if str(kind).lower() in ("mag", "pag"):
         raise NoiseIdError(f"A {kind} stands for many causal graphs. Choose one of them, and write it as a dag.")
-    reader = _Reader(dagitty="graph" not in str(kind).lower())
-    reader.block(body, {"node": {}, "edge": {}, "graph": {}}, 0)
-    return reader.model()
+    draft = _DotDraft(dagitty="graph" not in str(kind).lower())
+    draft.add_block(body, {"node": {}, "edge": {}, "graph": {}}, depth=0)
+    return draft.model()
 
 
 @dataclass
-class _Reader(Drawing):
+class _DotDraft(GraphDraft):
     dagitty: bool = False
 
-    def block(self, tree: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:
-        """Draw the statements between two braces, and return the nodes that they name."""
+    def add_block(self, tree: Any, defaults: Defaults, depth: int) -> list[str]:
+        """Add the statements between two braces, and return the nodes that they name."""
         limit(depth, MAX_NESTING, "levels of braces")
         named: dict[str, None] = {}
         for statement in tree.children:
             if _rule(statement) != "statement":
                 continue
             chain = [part for part in statement.children if _rule(part) != "attribute"]
-            pairs = (part.children for part in statement.children[len(chain) :])
-            attributes = {_text(key).lower(): "".join(map(_text, value)) for key, *value in pairs}
-            word = chain[0].lower() if len(chain) == 1 and not _rule(chain[0]) else ""
-            if word in defaults and not (self.dagitty and word != "graph"):
-                defaults = defaults | {word: defaults[word] | attributes}
-                continue
-            if self.dagitty and len(chain) > 1 and "listed" in map(_rule, chain):
-                raise NoiseIdError(
-                    f"Line {chain[1].line} has a comma beside an edge. Write a -> {{b c}}, or a -> b; c -> d."
-                )
-            groups = [self.group(end, defaults, depth) for end in chain[::2]]
-            for group in groups:
-                named |= dict.fromkeys(group)
-            for node in groups[0] if len(chain) == 1 else ():
-                self.nodes[node] |= attributes
-            for arrow, (left, right) in zip(chain[1::2], pairwise(groups), strict=True):
-                if drawn := _arrow(str(arrow), defaults["edge"] | attributes):
-                    limit(len(self.edges) + len(left) * len(right), MAX_EDGES, "edges")
-                    self.edges.extend(product(left, [drawn], right))
+            attributes = _attributes(statement.children[len(chain) :])
+            keyword = self._keyword(chain)
+            if keyword:
+                defaults = defaults | {keyword: defaults[keyword] | attributes}
+            else:
+                named |= dict.fromkeys(self._add_chain(chain, attributes, defaults, depth))
         return list(named)
 
-    def group(self, end: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:
-        if _rule(end) == "block":
-            return self.block(end, defaults, depth + 1)
-        if _rule(end) == "listed":
-            return [node for part in end.children for node in self.group(part, defaults, depth)]
-        parts = end.children if _rule(end) else [end]
-        node = ":".join(map(_text, parts if self.dagitty else parts[:1]))  # In DOT, a:b is a port of a.
+    def _keyword(self, chain: list[Any]) -> str | None:
+        """What the statement sets defaults for, if it does. In dagitty, a variable may be called node or edge."""
+        if len(chain) > 1 or not isinstance(chain[0], str):
+            return None
+        word = chain[0].lower()
+        keywords = ("graph",) if self.dagitty else ("node", "edge", "graph")
+        return word if word in keywords else None
+
+    def _add_chain(self, chain: list[Any], attributes: dict[str, str], defaults: Defaults, depth: int) -> list[str]:
+        """Add groups of nodes with an arrow between each two, as in a -> {b c} <- d, and return the nodes."""
+        ends = chain[::2]
+        arrows = chain[1::2]
+        if self.dagitty and arrows and "listed" in map(_rule, ends):
+            raise NoiseIdError(
+                f"Line {arrows[0].line} has a comma beside an edge. Write a -> {{b c}}, or a -> b; c -> d."
+            )
+        groups = [self._add_group(end, defaults, depth) for end in ends]
+        if not arrows:
+            for node in groups[0]:
+                self.nodes[node] |= attributes
+        for written, (left, right) in zip(arrows, pairwise(groups), strict=True):
+            arrow = _arrow(str(written), defaults["edge"] | attributes)
+            if arrow:
+                limit(len(self.edges) + len(left) * len(right), MAX_EDGES, "edges")
+                self.edges.extend(product(left, [arrow], right))
+        return [node for group in groups for node in group]
+
+    def _add_group(self, end: Any, defaults: Defaults, depth: int) -> list[str]:
+        rule = _rule(end)
+        if rule == "block":
+            return self.add_block(end, defaults, depth + 1)
+        if rule == "listed":
+            return [node for part in end.children for node in self._add_group(part, defaults, depth)]
+        if rule != "port":
+            node = _text(end)
+        elif self.dagitty:
+            node = ":".join(map(_text, end.children))
+        else:  # In DOT, a:b is a port of a.
+            node = _text(end.children[0])
         if node not in self.nodes:
             self.nodes[node] = {key: value for key, value in defaults["node"].items() if key != "label"}
         return [node]
 
 
+def _attributes(parts: list[Any]) -> dict[str, str]:
+    attributes = {}
+    for part in parts:
+        key, *value = map(_text, part.children)
+        attributes[key.lower()] = value[0] if value else ""
+    return attributes
+
+
 def _rule(part: Any) -> str:
+    """The name of the part's rule in dot.lark. A token has none."""
     return "" if isinstance(part, str) else str(part.data)
 
 
@@ -109,9 +140,17 @@ def _arrow(written: str, attributes: dict[str, str]) -> str:
     direction = attributes.get("dir", "forward" if written == "->" else "none")
     tail = attributes.get("arrowtail", "normal") if direction in ("back", "both") else "none"
     head = attributes.get("arrowhead", "normal") if direction in ("forward", "both") else "none"
-    # A circle is how Tetrad and causal-learn draw an end that they could not decide.
-    left, right = ({"none": "", "odot": "o"}.get(end, tip) for end, tip in ((tail, "<"), (head, ">")))
+    left = _tip(tail, "<")
+    right = _tip(head, ">")
     return f"{left}-{right}" if left or right else "--"
+
+
+def _tip(shape: str, arrowhead: str) -> str:
+    if shape == "none":
+        return ""
+    if shape == "odot":  # A circle is how Tetrad and causal-learn draw an end that they could not decide.
+        return "o"
+    return arrowhead
 
 
 def write(model: Model, dagitty: bool) -> str:
@@ -124,15 +163,18 @@ def write(model: Model, dagitty: bool) -> str:
       "a" -> "b"
     }
     """
-
-    def quote(name: str) -> str:
-        return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-    graph, lines = model.graph, []
+    graph = model.graph
+    lines = ["dag {" if dagitty else "digraph {"]
     for name, attributes in graph.nodes(data=True):
         marks = ",".join(mark if dagitty else f"{mark}=true" for mark in attributes)
-        lines.append(quote(name) + (f" [{marks}]" if marks else ""))
-    lines += [f"{quote(a)} -> {quote(b)}" for b, above in model.parents.items() for a in above]
-    both = "{} <-> {}" if dagitty else "{} -> {} [dir=both,style=dashed]"
-    lines += [both.format(*map(quote, pair)) for pair in graph.graph["confounded"]]
-    return "\n  ".join(["dag {" if dagitty else "digraph {", *lines]) + "\n}"
+        lines.append(f"{_quote(name)} [{marks}]" if marks else _quote(name))
+    for child, parents in model.parents.items():
+        lines += [f"{_quote(parent)} -> {_quote(child)}" for parent in parents]
+    bidirected = "{} <-> {}" if dagitty else "{} -> {} [dir=both,style=dashed]"
+    lines += [bidirected.format(_quote(a), _quote(b)) for a, b in graph.graph["confounded"]]
+    return "\n  ".join(lines) + "\n}"
+
+
+def _quote(name: str) -> str:
+    escaped = name.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'

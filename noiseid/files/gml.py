@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import networkx as nx
 
-from noiseid.files.drawing import Drawing
+from noiseid.files.draft import GraphDraft
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.model import Model
 
@@ -15,8 +15,9 @@ def read(text: str) -> Model:
         raise NoiseIdError(
             'The graph has undirected edges. If each runs from its source to its target, add "directed 1".'
         )
-    nodes = {
-        str(node): {key: str(value) for key, value in found.items() if isinstance(value, str | int | float)}
-        for node, found in graph.nodes(data=True)
-    }
-    return Drawing(nodes, [(str(a), "->", str(b)) for a, b in graph.edges()]).model(labelled=True)
+    draft = GraphDraft()
+    for node, attributes in graph.nodes(data=True):
+        scalars = {key: str(value) for key, value in attributes.items() if isinstance(value, str | int | float)}
+        draft.nodes[str(node)] = scalars
+    draft.edges = [(str(a), "->", str(b)) for a, b in graph.edges()]
+    return draft.model(labelled=True)

@@ -13,6 +13,7 @@ from noiseid.model.errors import NoiseIdError, suggestion
 PathLike = str | os.PathLike[str]
 
 MAX_UNPACKED = 4 * 2**30
+"""In bytes."""
 
 
 @contextmanager
@@ -31,8 +32,15 @@ def reading(name: object, what: str = "") -> Iterator[None]:
             raise NoiseIdError(f"Cannot read {name}: {error.strerror}.") from None
         if not what or isinstance(error, Warning):
             raise
-        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        raise NoiseIdError(f"Cannot read {name} as {what}: {reason.strip()[:300].rstrip('.')}.") from None
+        raise NoiseIdError(f"Cannot read {name} as {what}: {_reason(error)}.") from None
+
+
+def _reason(error: Exception) -> str:
+    """Another library's error, short enough to end a sentence of ours."""
+    reason = str(error) or type(error).__name__
+    if isinstance(error, KeyError):
+        reason = f"{error} is missing"
+    return reason.strip()[:300].rstrip(".")
 
 
 def existing(path: PathLike) -> Path:
@@ -41,7 +49,8 @@ def existing(path: PathLike) -> Path:
     if os.path.isdir(file):
         raise NoiseIdError(f"{file} is a folder. Name a file in it.")
     if not os.path.exists(file):
-        beside = os.listdir(file.parent) if os.path.isdir(file.parent) and os.access(file.parent, os.R_OK) else []
+        listable = os.path.isdir(file.parent) and os.access(file.parent, os.R_OK)
+        beside = os.listdir(file.parent) if listable else []
         raise NoiseIdError(f"There is no file {file}.{suggestion(file.name, beside)}")
     return file
 
@@ -55,7 +64,15 @@ def encoding(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # One character is too few for its guesses from language, which misread names among numbers.
-    match = from_bytes(data, 1, 1, 100, ["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    matches = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
+    )
+    match = matches.best()
     if match is None:
         raise NoiseIdError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return match.encoding.replace("utf_8", "utf_8_sig")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from noiseid.files.drawing import Drawing
+from noiseid.files.draft import GraphDraft
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.model import Model
 
@@ -18,19 +18,32 @@ def read(text: str) -> Model:
     >>> model.parents, model.latent
     ({'a': ('h',), 'h': ()}, frozenset({'h'}))
     """
-    drawing, section = Drawing(), ""
+    draft = GraphDraft()
+    section = ""
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         edge = re.split(r"\s([<o-]-[>o-])\s", line, maxsplit=1)
         if len(edge) == 3:
-            left, right = re.sub(r"^\d+\.\s", "", edge[0]).strip(), edge[2].strip()
-            right = right if right in drawing.nodes else right.split()[0]  # Notes may follow.
-            drawing.edges.append((left, _ARROWS.get(edge[1], edge[1]), right))
+            left, arrow, right = edge
+            left = re.sub(r"^\d+\.\s", "", left).strip()
+            right = right.strip()
+            if right not in draft.nodes:  # Notes may follow.
+                right = right.split()[0]
+            draft.edges.append((left, _ARROWS.get(arrow, arrow), right))
         elif line.endswith(":"):
             section = line.lower()
         elif line and section == "graph edges:":
             raise NoiseIdError(f"Line {number} is no edge: {line[:80]!r}. Write one as 1. a --> b")
         elif section == "graph nodes:":
-            for name in filter(None, map(str.strip, line.split(";" if ";" in line else ","))):
-                latent = name.startswith("(") and name.endswith(")")
-                drawing.nodes[name[1:-1] if latent else name] = {"latent": str(latent)}
-    return drawing.model()
+            draft.nodes |= _nodes(line)
+    return draft.model()
+
+
+def _nodes(line: str) -> dict[str, dict[str, str]]:
+    nodes = {}
+    separator = ";" if ";" in line else ","
+    for name in map(str.strip, line.split(separator)):
+        if name.startswith("(") and name.endswith(")"):
+            nodes[name[1:-1]] = {"latent": "true"}
+        elif name:
+            nodes[name] = {}
+    return nodes

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from noiseid.data.tables import read_table
+from noiseid.data.tables import Table
 from noiseid.files.models import read_model, write_model
 from noiseid.model.model import Model
 
@@ -31,13 +31,17 @@ def graphs(folder):
         print(f"100,000 edges, {path.suffix}: {seconds(read_model, path):.1f} s")
 
 
+def read_all(path, variables):
+    return Table(path, variables).read()
+
+
 def tables(path, rows=1_000_000):
     rng = np.random.default_rng(0)
     for numbers, labels in (5, 0), (4, 1), (2, 3):
         columns = {f"x{at}": rng.normal(size=rows) for at in range(numbers)}
         columns |= {f"c{at}": rng.choice(["north", "south", "west"], rows) for at in range(labels)}
         pd.DataFrame(columns).to_csv(path, index=False)
-        runs = [(seconds(read_table, path, columns), seconds(pd.read_csv, path)) for _ in range(7)]
+        runs = [(seconds(read_all, path, columns), seconds(pd.read_csv, path)) for _ in range(7)]
         ours, theirs = np.min(runs, axis=0)
         print(f"{numbers} number and {labels} label columns: {ours:.2f} s, {ours / theirs:.2f} times read_csv")
 

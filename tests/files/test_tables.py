@@ -15,7 +15,8 @@ from pandas.testing import assert_frame_equal
 
 from noiseid.data import tables
 from noiseid.data.arrays import read_arrays, write_arrays
-from noiseid.data.tables import Table, read_table, write_table
+from noiseid.data.output import write_table
+from noiseid.data.tables import Table
 from noiseid.model.errors import NoiseIdError, NoiseIdWarning
 from noiseid.model.kind import Kind
 
@@ -35,7 +36,7 @@ def file(tmp_path):
 
 def read(path, variables, *more, **options):
     """By both routes, which must agree, with None for a blank."""
-    whole = read_table(path, variables, *more, **options)
+    whole = Table(path, variables, *more, **options).read()
     for rows in 1, 700:
         if len(whole) < 50 * rows:
             chunks = Table(path, variables, *more, **options).chunks(rows=rows)
@@ -98,7 +99,7 @@ def test_every_way_to_save_a_table_gives_the_same_values(file, way):
 )
 def test_a_doubtful_table_is_refused_with_its_cause(file, content, message):
     with pytest.raises(NoiseIdError, match=message):
-        read_table(file(content), ["x", "y"])
+        Table(file(content), ["x", "y"]).read()
     with pytest.raises(NoiseIdError, match=message):
         list(Table(file(content), ["x", "y"]).chunks())
 
@@ -146,13 +147,13 @@ def test_names_serve_a_file_with_no_header(file):
     assert read(file("1,5;2\n3;4\n"), "xy", ["x", "y"]) == {"x": [1.5, 3], "y": [2, 4]}
     assert read(file("title\n1,2\n3,4,5\n"), "xz", ["x", "y", "z"]) == {"x": [1, 3], "z": [None, 5]}
     with pytest.raises(NoiseIdError, match="3 columns, but 2 names"):
-        read_table(file("1,2,3\n"), "xy", ["x", "y"])
+        Table(file("1,2,3\n"), "xy", ["x", "y"]).read()
 
 
 def test_only_wanted_columns_are_parsed_and_every_row_stays(file):
-    found = read_table(file("x,y,z,z\n1,1,,\n,oops,,\n3,3,,\n"), "xyzw", wanted="xw")
+    found = Table(file("x,y,z,z\n1,1,,\n,oops,,\n3,3,,\n"), "xyzw").read("xw")
     assert_frame_equal(found, pd.DataFrame({"x": [1, np.nan, 3]}))
-    assert read_table(file("x,y\n"), "xy").shape == (0, 2)
+    assert Table(file("x,y\n"), "xy").read().shape == (0, 2)
 
 
 def doubled(values):
@@ -195,7 +196,7 @@ def test_streaming_holds_a_chunk_and_not_the_table(tmp_path, monkeypatch, extens
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
     assert shares[-15:] == sorted(shares[-15:]) and shares[-15] < 0.2 and shares[-1] == 1
-    assert read_table(tmp_path / "out.csv", ["x_cf"])["x_cf"].tolist() == list(range(0, 60_000, 2))
+    assert Table(tmp_path / "out.csv", ["x_cf"]).read()["x_cf"].tolist() == list(range(0, 60_000, 2))
 
 
 def test_parquet_keeps_the_types_of_other_columns(tmp_path):
@@ -209,7 +210,7 @@ def test_parquet_keeps_the_types_of_other_columns(tmp_path):
 def test_damaged_text_in_parquet_is_refused(file, tmp_path):
     pd.DataFrame({"x": ["north"]}).to_parquet(tmp_path / "a.parquet", compression=None)
     with pytest.raises(NoiseIdError, match="UTF8"):
-        read_table(file((tmp_path / "a.parquet").read_bytes().replace(b"north", b"n\xffrth")), "x")
+        Table(file((tmp_path / "a.parquet").read_bytes().replace(b"north", b"n\xffrth")), "x").read()
 
 
 def test_stata_gives_its_value_labels(tmp_path):
@@ -233,9 +234,9 @@ def test_a_workbook_is_searched_for_its_table(tmp_path):
     assert read(path, NAMES) == VALUES
     assert next(Table(path, NAMES).chunks()).cells["id"].tolist() == ["007", 8, 9]
     with pytest.raises(NoiseIdError, match=r"Row 8 has '1\.200'"):
-        read_table(workbook(path, cells | {"B8": [9, "1.200", "Süd"]}), NAMES)
+        Table(workbook(path, cells | {"B8": [9, "1.200", "Süd"]}), NAMES).read()
     with pytest.raises(NoiseIdError, match="cells in a worksheet"):
-        read_table(workbook(path, cells | {"XFD1048576": [1]}), NAMES)
+        Table(workbook(path, cells | {"XFD1048576": [1]}), NAMES).read()
 
 
 def test_formulas_and_markup_stay_text_in_a_workbook(tmp_path):

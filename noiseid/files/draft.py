@@ -1,4 +1,4 @@
-"""A graph as a file draws it, on its way to being a model. Every graph reader fills one in."""
+"""A graph as a file states it, on its way to being a model. Every graph reader fills one in."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.model import Model
 
-_YES, _NO = ("", "true", "yes", "1"), ("false", "no", "0")
+_YES = ("", "true", "yes", "1")
+"""An attribute with no value is set, as in [latent]."""
+_NO = ("false", "no", "0")
 
 
 @dataclass
-class Drawing:
+class GraphDraft:
     nodes: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each with its attributes."""
     edges: list[tuple[str, str, str]] = field(default_factory=list)
@@ -24,18 +26,16 @@ class Drawing:
         """Nodes take their labels for names if `labelled`, or if all that they have is serial numbers."""
         if not self.nodes:
             raise NoiseIdError("The graph has no variables.")
-        labelled = labelled or all(re.fullmatch(r"n?\d+", node) for node in self.nodes)
-        name = {n: (labelled and (a.get("name") or a.get("label"))) or n for n, a in self.nodes.items()}
-        parents: dict[str, dict[str, None]] = {label: {} for label in name.values()}
-        if len(parents) < len(name):
-            twice = Counter(name.values()).most_common(1)[0][0]
-            raise NoiseIdError(f"Several nodes are labelled {twice!r}. Give each its own name.")
-        confounded, undirected = set(), []
+        names = self._names(labelled)
+        parents: dict[str, dict[str, None]] = {name: {} for name in names.values()}
+        confounded = set()
+        undirected = []
         for left, arrow, right in self.edges:
             for node in (left, right):
-                if node not in name:
-                    raise NoiseIdError(f"An edge ends at {node!r}, which is no node.{suggestion(node, name)}")
-            a, b = name[left], name[right]
+                if node not in names:
+                    raise NoiseIdError(f"An edge ends at {node!r}, which is no node.{suggestion(node, names)}")
+            a = names[left]
+            b = names[right]
             if arrow == "->":
                 parents[b][a] = None
             elif arrow == "<-":
@@ -48,7 +48,7 @@ class Drawing:
             raise NoiseIdError(f"The graph has undirected edges: {listing(undirected)}. Give each a direction.")
 
         def marked(mark: str) -> tuple[str, ...]:
-            return tuple(name[node] for node, found in self.nodes.items() if found and _has(found, mark))
+            return tuple(names[node] for node, attributes in self.nodes.items() if _has_mark(attributes, mark))
 
         return Model(
             {child: tuple(above) for child, above in parents.items()},
@@ -58,10 +58,28 @@ class Drawing:
             outcomes=marked("outcome"),
         )
 
+    def _names(self, labelled: bool) -> dict[str, str]:
+        """The name of each node's variable."""
+        serial_numbers = all(re.fullmatch(r"n?\d+", node) for node in self.nodes)
+        if not labelled and not serial_numbers:
+            return {node: node for node in self.nodes}
+        names = {}
+        for node, attributes in self.nodes.items():
+            names[node] = attributes.get("name") or attributes.get("label") or node
+        commonest, uses = Counter(names.values()).most_common(1)[0]
+        if uses > 1:
+            raise NoiseIdError(f"Several nodes are labelled {commonest!r}. Give each its own name.")
+        return names
 
-def _has(attributes: Mapping[str, str], mark: str) -> bool:
+
+def _has_mark(attributes: Mapping[str, str], mark: str) -> bool:
+    if not attributes:
+        return False
+
     def says(key: str, answers: tuple[str, ...]) -> bool:
-        return attributes.get(key, "-").strip().lower() in answers
+        return key in attributes and attributes[key].strip().lower() in answers
 
+    if says(mark, _YES):
+        return True
     # dagitty also says "unobserved", and DoWhy observed="no".
-    return says(mark, _YES) or (mark == "latent" and (says("unobserved", _YES) or says("observed", _NO)))
+    return mark == "latent" and (says("unobserved", _YES) or says("observed", _NO))
