@@ -12,99 +12,171 @@ from scipy.stats import rankdata
 
 from noiseid.model.kind import Array, Columns, blank
 
-DEGREE, MOST_LEVELS = 6, 8
+DEGREE = 6
+"""The most features of a number or an array: polynomials up to this degree, or principal components."""
+MOST_LEVELS = 8
+"""The most features of a label: one indicator for each of its commonest levels."""
+NOISE_FEATURES = 3
+"""The features of a noise that are tested: roughly its location, its spread and its skew."""
+COMPONENT_ROWS = 256
+"""Principal components are found from this many rows."""
+FEW_PARENTS = 4
+"""Up to this many parents, a pair's interactions take two features of each, and beyond it one."""
+MOST_INTERACTING_PARENTS = 12
+"""Beyond this many parents, pairs are too many to test."""
+ROWS_PER_REGRESSOR = 10
+NEGLIGIBLE = 1e-3
+"""What a regression leaves of a standardised feature that is a function of the regressors."""
+MOST_LEVERAGE = 0.95
+"""Keeps one row from inflating a variance without bound."""
+NOTABLE_SCORE = 3
+"""A correlation with a z-score above this stands out from chance."""
 
 
 @dataclass(frozen=True)
-class Departure:
-    """How large a departure is, and the chance of one as marked if there is none."""
+class TestResult:
+    """A statistical test's effect size and p-value."""
 
     size: float
     p: float
     culprits: tuple[str, ...] = ()
+    """The parents with which the effect is strongest."""
 
 
-def polynomials(ranks: Array, degree: int = DEGREE) -> Array:
+UNTESTED = TestResult(np.nan, 1.0)
+
+
+def polynomials(ranks: Array) -> Array:
     """Legendre's, which for uniform ranks have mean 0 and variance 1, and are uncorrelated."""
-    return np.polynomial.legendre.legvander(2 * ranks - 1, degree)[:, 1:] * np.sqrt(2 * np.arange(1, degree + 1) + 1)
+    degrees = np.arange(1, DEGREE + 1)
+    unscaled = np.polynomial.legendre.legvander(2 * ranks - 1, DEGREE)[:, 1:]
+    return np.asarray(unscaled * np.sqrt(2 * degrees + 1))
 
 
 def empirical_ranks(values: Array) -> Array:
     return np.asarray((rankdata(values) - 0.5) / len(values))
 
 
+def centred(columns: Array) -> Array:
+    return np.asarray(columns - columns.mean(axis=0))
+
+
 def features(values: Array) -> Array:
     """Standardised, uncorrelated functions of a variable, 0 where it is blank. The first is the simplest."""
     seen = ~blank(values)
-    present = values[seen]
-    if values.ndim > 1:  # the principal components
-        flat = present.reshape(len(present), -1).astype(float)
-        flat -= flat.mean(axis=0)
-        raw = flat @ np.linalg.svd(flat[:256], full_matrices=False)[2][:DEGREE].T
-    elif values.dtype == object:
-        common = Counter(present.tolist()).most_common(MOST_LEVELS + 1)[:-1]
-        raw = present[:, None] == np.array([level for level, _ in common], object)
-    else:
-        raw = polynomials(empirical_ranks(present))[:, : max(len(np.unique(present)) - 1, 0)]
-    result = np.zeros((len(values), raw.shape[1]))
-    result[seen] = np.linalg.qr(np.c_[np.ones(len(raw)), raw])[0][:, 1 : 1 + raw.shape[1]] * np.sqrt(len(raw))
+    raw = _raw_features(values[seen])
+    rows, count = raw.shape
+    # Orthogonal to the constant, they have mean 0.
+    orthonormal, _ = np.linalg.qr(np.c_[np.ones(rows), raw])
+    result = np.zeros((len(values), count))
+    result[seen] = orthonormal[:, 1 : 1 + count] * np.sqrt(rows)
     return result
 
 
-def terms(parents: Columns) -> dict[tuple[str, ...], Array]:
-    """The features of each parent, and of pairs of them."""
+def _raw_features(values: Array) -> Array:
+    if values.ndim > 1:
+        flat = centred(values.reshape(len(values), -1).astype(float))
+        _, _, components = np.linalg.svd(flat[:COMPONENT_ROWS], full_matrices=False)
+        return np.asarray(flat @ components[:DEGREE].T)
+    if values.dtype == object:
+        commonest = Counter(values.tolist()).most_common(MOST_LEVELS + 1)
+        levels = [level for level, _ in commonest[:-1]]  # the last is the reference
+        return np.asarray(values[:, None] == np.array(levels, object))
+    degrees_of_freedom = max(len(np.unique(values)) - 1, 0)
+    return polynomials(empirical_ranks(values))[:, :degrees_of_freedom]
+
+
+def _terms(parents: Columns) -> dict[tuple[str, ...], Array]:
+    """The features of each parent, and the interactions of each pair."""
     own = {name: features(values) for name, values in parents.items()}
-    found: dict[tuple[str, ...], Array] = {(name,): each for name, each in own.items()}
-    for a, b in combinations(own, 2) if len(own) <= 12 else ():
-        depth = 2 if len(own) <= 4 else 1
-        found[a, b] = (own[a][:, :depth, None] * own[b][:, None, :depth]).reshape(len(own[a]), -1)
-    return found
+    terms: dict[tuple[str, ...], Array] = {(name,): each for name, each in own.items()}
+    if len(own) > MOST_INTERACTING_PARENTS:
+        return terms
+    degree = 2 if len(own) <= FEW_PARENTS else 1
+    for a, b in combinations(own, 2):
+        products = own[a][:, :degree, None] * own[b][:, None, :degree]
+        terms[a, b] = products.reshape(len(products), -1)
+    return terms
 
 
-def correlate(left: Array, right: Array, inflation: Array | float = 1.0) -> tuple[Array, Array]:
+def _correlate(left: Array, right: Array, inflation: Array | float) -> tuple[Array, Array]:
     """For each pair of columns, the mean product and its z-score, whatever the products' own variance."""
     sums = left.T @ right
-    return sums / len(left), sums / np.sqrt((left.T**2 * inflation) @ right**2 + 1e-12)
+    variances = (left.T**2 * inflation) @ right**2 + 1e-12  # never 0
+    return sums / len(left), sums / np.sqrt(variances)
 
 
-def chance(scores: Array) -> float:
-    """The p-value of the greatest z-score, by Bonferroni's bound."""
-    return min(1.0, 2 * scores.size * float(ndtr(-abs(scores).max()))) if scores.size else 1.0
+def bonferroni_p(scores: Array) -> float:
+    """The two-sided p-value of the greatest of these z-scores, by Bonferroni's bound."""
+    if not scores.size:
+        return 1.0
+    tail = float(ndtr(-abs(scores).max()))
+    return min(1.0, 2 * scores.size * tail)
 
 
-def dependence(left: Array, parents: Columns, inflation: float) -> Departure:
+def dependence(left: Array, parents: Columns, inflation: float) -> TestResult:
     """The greatest correlation of these centred features with any function of the parents."""
-    found = {names: correlate(left, each - each.mean(axis=0), inflation) for names, each in terms(parents).items()}
-    if not (found := {names: pair for names, pair in found.items() if pair[0].size}):
-        return Departure(np.nan, 1.0)
-    worst = max(found, key=lambda names: abs(found[names][1]).max())
-    scores = np.hstack([pair[1] for pair in found.values()])
-    return Departure(float(abs(found[worst][0]).max()), chance(scores), worst)
+    correlations = {}
+    scores = {}
+    for names, term in _terms(parents).items():
+        if left.size and term.size:
+            correlations[names], scores[names] = _correlate(left, centred(term), inflation)
+    if not scores:
+        return UNTESTED
+    worst = max(scores, key=lambda names: abs(scores[names]).max())
+    size = float(abs(correlations[worst]).max())
+    return TestResult(size, bonferroni_p(np.hstack(list(scores.values()))), worst)
 
 
-def beyond(ranks: Array, parents: Columns, others: Columns) -> dict[str, Departure]:
+def conditional_dependence(noise: Array, parents: Columns, others: Columns) -> dict[str, TestResult]:
     """Test a noise against each of the other variables' features, given the parents.
 
     Both sides are first regressed on the parents, as in Shah and Peters' generalised covariance measure.
     A slightly wrong mechanism then does not pass for dependence on whatever goes with the parents.
     """
-    blocks = terms(parents)
-    ranked = [(i + 2 * len(names), column) for names, each in blocks.items() for i, column in enumerate(each.T)]
-    simplest = sorted(ranked, key=lambda pair: pair[0])[: len(ranks) // 10]
-    design = np.column_stack([np.ones(len(ranks)), *(column for _, column in simplest)])
-    basis, strengths, _ = np.linalg.svd(design, full_matrices=False)
-    basis = basis[:, strengths > 1e-8 * strengths[0]]
-    noise = features(ranks)[:, :3]
+    terms = _terms(parents)
+    basis = _regression_basis(terms, len(noise))
+    leverage = (basis**2).sum(axis=1)
+    inflation = 1 / (1 - np.minimum(leverage, MOST_LEVERAGE))
+
+    def residuals(columns: Array) -> Array:
+        return np.asarray(columns - basis @ (basis.T @ columns))
+
+    own = features(noise)[:, :NOISE_FEATURES]
     # An effect whose sign turns with a parent shows only in the noise times that parent.
-    noise = np.hstack([noise, *(noise[:, :1] * blocks[name,][:, :1] for name in list(parents)[:4])])
-    noise -= basis @ (basis.T @ noise)
-    noise /= np.maximum(noise.std(axis=0), 1e-3)
-    inflation, tests = 1 / np.maximum(1 - (basis**2).sum(axis=1), 0.05), {}
+    products = [own[:, :1] * terms[name,][:, :1] for name in list(parents)[:FEW_PARENTS]]
+    left = residuals(np.hstack([own, *products]))
+    left /= np.maximum(left.std(axis=0), NEGLIGIBLE)
+
+    results = {}
     for name, other in others.items():
-        rest = other - basis @ (basis.T @ other)
-        rest = rest[:, (rest**2).mean(axis=0) > 1e-3]  # the others are functions of the parents
-        means, scores = correlate(noise, rest / rest.std(axis=0), inflation)
-        # Only what stands out from chance counts towards the size, so that more features are no advantage.
-        size = np.linalg.norm(means * (abs(scores) > 3), axis=1).max(initial=0) or abs(means).max(initial=0)
-        tests[name] = Departure(min(1.0, float(size)), chance(scores))
-    return tests
+        right = residuals(other)
+        right = right[:, (right**2).mean(axis=0) > NEGLIGIBLE]
+        correlations, scores = _correlate(left, right / right.std(axis=0), inflation)
+        results[name] = TestResult(_multiple_correlation(correlations, scores), bonferroni_p(scores))
+    return results
+
+
+def _regression_basis(terms: dict[tuple[str, ...], Array], rows: int) -> Array:
+    """An orthonormal basis for a constant, and for as many of the simplest terms as the rows can bear."""
+    candidates = []
+    for names, term in terms.items():
+        for position, column in enumerate(term.T):
+            complexity = position + 2 * len(names)
+            candidates.append((complexity, column))
+    candidates.sort(key=lambda candidate: candidate[0])
+    simplest = [column for _, column in candidates[: rows // ROWS_PER_REGRESSOR]]
+    design = np.column_stack([np.ones(rows), *simplest])
+    basis, singular_values, _ = np.linalg.svd(design, full_matrices=False)
+    independent = singular_values > 1e-8 * singular_values[0]
+    return np.asarray(basis[:, independent])
+
+
+def _multiple_correlation(correlations: Array, scores: Array) -> float:
+    """The greatest, of one of the noise's features with all of another variable's."""
+    # Only what stands out from chance counts, so that more features are no advantage.
+    notable = correlations * (abs(scores) > NOTABLE_SCORE)
+    size = np.linalg.norm(notable, axis=1).max(initial=0)
+    if size == 0:
+        size = abs(correlations).max(initial=0)
+    return min(1.0, float(size))

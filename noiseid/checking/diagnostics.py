@@ -3,29 +3,60 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from noiseid.checking.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
-from noiseid.fitting import linear
+from noiseid.checking.dependence import (
+    NOISE_FEATURES,
+    UNTESTED,
+    TestResult,
+    bonferroni_p,
+    centred,
+    dependence,
+    empirical_ranks,
+    features,
+    polynomials,
+)
+from noiseid.fitting.backends import find
 from noiseid.fitting.refits import held_out
-from noiseid.model import measure
-from noiseid.model.kind import Array, Columns
-from noiseid.model.mechanism import Backend, Mechanism, Pieces, Training, untied
+from noiseid.model.kind import Array, Columns, Kind
+from noiseid.model.mechanism import Backend, Mechanism, Training, untied
 from noiseid.model.numbers import close
+from noiseid.model.posterior import Posterior
 
 DRAWS = 63
-EXACT = 8
+"""How many draws a value is ranked among, where many noises fit it."""
+DETERMINISTIC = 8
 """A standardised log-density above this marks a function of the parents, whose noise is only rounding."""
-TRIP_ROWS = {"scalar": 2_000, "shaped": 128}
-UNTESTED = Departure(np.nan, 1.0)
+MOST_SHORTFALL = 20
+"""In nats. One wild row must not decide a comparison of likelihoods, nor hide what the rest show."""
+SCALAR_TRIP_ROWS = 2_000
+ARRAY_TRIP_ROWS = 128
+"""How many rows make the round trips."""
+LEAST_UNIFORM = 1e-16
+"""A uniform draw of 0 would give an infinite noise."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A figure is NaN where it is not defined for the mechanism."""
+    """One mechanism's figures and tests. A figure is NaN where it is not defined for the mechanism.
+
+    Attributes:
+        rows: How many rows have the variable and its parents.
+        parents: The parents' values in those rows.
+        ranks: Each row's noise as a rank, from 0 to 1.
+        log_likelihood: The mean over those rows.
+        held_out: The same, with each row scored by a fit that has not seen it.
+        linear: The same again, for a linear fit.
+        likelihood: How far `held_out` falls short of `linear`.
+        calibration: How far the ranks are from uniform.
+        independence: How much the ranks depend on the parents.
+        composition: How far a row's own noise and parents are from giving back its value.
+        effectiveness: How far a value that is given new parents is from following them as real rows do.
+        reversibility: How far such a value is from coming back when its own parents are restored.
+    """
 
     rows: int
     parents: Columns
@@ -33,41 +64,54 @@ class Diagnosis:
     log_likelihood: float = np.nan
     held_out: float = np.nan
     linear: float = np.nan
-    likelihood: Departure = UNTESTED
-    """Of how far the held-out log-likelihood falls short of the linear one."""
-    calibration: Departure = UNTESTED
-    independence: Departure = UNTESTED
-    composition: Departure = UNTESTED
-    effectiveness: Departure = UNTESTED
-    reversibility: Departure = UNTESTED
+    likelihood: TestResult = UNTESTED
+    calibration: TestResult = UNTESTED
+    independence: TestResult = UNTESTED
+    composition: TestResult = UNTESTED
+    effectiveness: TestResult = UNTESTED
+    reversibility: TestResult = UNTESTED
 
 
 def diagnose(mechanism: Mechanism, data: Training, backend: Backend | None, trained_on: float) -> Diagnosis:
     """`backend` refits the mechanism, and `trained_on` counts its rows: infinitely many for a stated one."""
-    rng, rows = np.random.default_rng(data.seed), len(data.values)
+    rows = len(data.values)
+    fitted = trained_on < np.inf
     # A right fit still errs by about 1/sqrt(its rows), which enough new rows would show.
     inflation = 1 + rows / trained_on
-    found = Diagnosis(rows, data.parents, **_round_trips(mechanism, data, rng, inflation))
-    if any(kind.shape for kind in data.kinds.values()):
+    found = _with_round_trips(Diagnosis(rows, data.parents), mechanism, data, inflation)
+    if _has_arrays(data):
         return found
-    lawful = all(mechanism.noises.values())
-    if lawful and sum(not law.finite for law in mechanism.noises.values() if law) <= 1:
-        found = replace(found, **_likelihoods(mechanism, data, backend))
-    if (
-        trained_on < np.inf
-        and not data.kinds[data.name].discrete
-        and found.held_out + np.log(data.values.std()) > EXACT
-    ):
-        return replace(found, likelihood=UNTESTED)
-    if (ranks := noise_ranks(mechanism, data, rounded=trained_on < np.inf)) is None:
+
+    laws = mechanism.noises.values()
+    has_laws = all(laws)
+    continuous_noises = sum(not law.finite for law in laws if law)
+    if has_laws and continuous_noises <= 1:
+        found = _with_likelihoods(found, mechanism, data, backend)
+    if fitted and not data.kinds[data.name].discrete:
+        standardised = found.held_out + np.log(data.values.std())
+        if standardised > DETERMINISTIC:
+            return replace(found, likelihood=UNTESTED)
+
+    ranks = noise_ranks(mechanism, data, rounded=fitted)
+    if ranks is None:
         return found
     moments = polynomials(ranks)
-    gap = abs(np.sort(ranks) - (np.arange(rows) + 0.5) / rows).max()
-    calibration = (
-        Departure(float(gap), chance(moments.mean(axis=0) * np.sqrt(rows / inflation))) if lawful else UNTESTED
-    )
-    independence = dependence(moments[:, :3] - moments[:, :3].mean(axis=0), data.parents, inflation)
+    calibration = _calibration(ranks, moments, inflation) if has_laws else UNTESTED
+    independence = dependence(centred(moments[:, :NOISE_FEATURES]), data.parents, inflation)
     return replace(found, ranks=ranks, calibration=calibration, independence=independence)
+
+
+def _has_arrays(data: Training) -> bool:
+    return any(kind.shape for kind in data.kinds.values())
+
+
+def _calibration(ranks: Array, moments: Array, inflation: float) -> TestResult:
+    """The size is the ranks' greatest distance from uniform ones. Under uniformity each moment has mean 0."""
+    rows = len(ranks)
+    uniform = (np.arange(rows) + 0.5) / rows
+    distance = abs(np.sort(ranks) - uniform).max()
+    scores = moments.mean(axis=0) * np.sqrt(rows / inflation)
+    return TestResult(float(distance), bonferroni_p(scores))
 
 
 def noise_ranks(mechanism: Mechanism, data: Training, rounded: bool) -> Array | None:
@@ -76,83 +120,133 @@ def noise_ranks(mechanism: Mechanism, data: Training, rounded: bool) -> Array | 
     Where many noises fit, as for a discrete variable, it is the value's rank among draws from the
     mechanism, with ties broken at random. With `rounded`, equal measurements are taken to be rounded.
     """
-    rng, kind, values = np.random.default_rng([data.seed, 1]), data.kinds[data.name], data.values
+    rng = np.random.default_rng([data.seed, 1])
+    kind = data.kinds[data.name]
+    values = data.values
     if rounded and not kind.discrete:
-        distinct, at, counts = np.unique(values, return_inverse=True, return_counts=True)
-        ends = np.r_[distinct[0], (distinct[1:] + distinct[:-1]) / 2, distinct[-1]]
-        tied = (counts[at] > 1) & (values != kind.low) & (values != kind.high)
-        values = np.where(tied, rng.uniform(ends[at], ends[at + 1]), values)
-    noise, unique = _abduct(mechanism, values, data.parents, rng)
-    laws = list(mechanism.noises.values())
-    if noise is not None and unique and noise.ndim == 1:
-        return np.asarray(laws[0].call("cdf", noise)) if laws[0] else empirical_ranks(noise)
-    if not all(laws):
+        values = _dequantised(values, kind, rng)
+    noise = _abduct(mechanism, values, data.parents, rng)
+    if noise and noise.unique and noise.values.ndim == 1:
+        (law,) = mechanism.noises.values()
+        if law is None:
+            return empirical_ranks(noise.values)
+        return np.asarray(law.call("cdf", noise.values))
+    if not all(mechanism.noises.values()):
         return None
-    below, equal = np.zeros((2, len(values)))
+    return _ranks_among_draws(mechanism, values, data.parents, rng)
+
+
+def _dequantised(values: Array, kind: Kind, rng: np.random.Generator) -> Array:
+    """Spread equal values evenly, up to halfway to their neighbours. Those on a bound are truly equal."""
+    distinct, at, counts = np.unique(values, return_inverse=True, return_counts=True)
+    midpoints = (distinct[1:] + distinct[:-1]) / 2
+    ends = np.r_[distinct[0], midpoints, distinct[-1]]
+    tied = (counts[at] > 1) & (values != kind.low) & (values != kind.high)
+    return np.where(tied, rng.uniform(ends[at], ends[at + 1]), values)
+
+
+def _ranks_among_draws(mechanism: Mechanism, values: Array, parents: Columns, rng: np.random.Generator) -> Array:
+    rows = len(values)
+    laws = {name: law for name, law in mechanism.noises.items() if law}
+    below = np.zeros(rows)
+    equal = np.zeros(rows)
     for _ in range(DRAWS):
-        drawn = {n: law.quantile(rng.random((len(values), *law.shape))) for n, law in mechanism.noises.items() if law}
-        value = np.broadcast_to(mechanism.predict({**data.parents, **drawn}), values.shape)
-        same = close(value, values)
-        below, equal = below + ((value < values) & ~same), equal + same
-    return np.asarray((below + rng.random(len(values)) * (equal + 1)) / (DRAWS + 1))
+        noises = {name: law.quantile(rng.random((rows, *law.shape))) for name, law in laws.items()}
+        drawn = np.broadcast_to(mechanism.predict({**parents, **noises}), values.shape)
+        same = close(drawn, values)
+        below += (drawn < values) & ~same
+        equal += same
+    place_among_equals = rng.random(rows) * (equal + 1)
+    return np.asarray((below + place_among_equals) / (DRAWS + 1))
 
 
-def _abduct(mechanism: Mechanism, values: Array, parents: Columns, rng: Any) -> tuple[Array | None, bool]:
-    """A noise that fits each row, if a single continuous one does; and whether no other fits."""
-    laws = list(mechanism.noises.values())
-    if len(laws) != 1 or (laws[0] and laws[0].finite):
-        return None, False
-    found = mechanism.abduct(values, parents)
-    if isinstance(found, np.ndarray):
-        return (found, True) if np.isfinite(found).all() else (None, False)
-    if not isinstance(found, Pieces):
-        return found(lambda count: np.maximum(rng.random((len(values), count)), 1e-16)), False
-    if not np.array_equal(found.rows, np.arange(len(values))):
-        return None, False
-    if (found.low == found.high).all():
-        return found.low, True
-    return measure.truncated(laws[0], found.low, found.high, rng.random(len(values))) if laws[0] else None, False
+class _Noise(NamedTuple):
+    values: Array
+    unique: bool
+    """Whether no other values fit."""
 
 
-def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) -> dict[str, Any]:
+def _abduct(mechanism: Mechanism, values: Array, parents: Columns, rng: np.random.Generator) -> _Noise | None:
+    """A noise that fits each row. None unless the mechanism has a single, continuous noise, and one does fit."""
+    if len(mechanism.noises) != 1:
+        return None
+    (law,) = mechanism.noises.values()
+    if law and law.finite:
+        return None
+    posterior = Posterior.of(mechanism, values, parents)
+    point = posterior.point()
+    if np.isfinite(point).all():
+        return _Noise(point, unique=True)
+    several_roots = posterior.pieces is not None and len(posterior.pieces.rows) > len(values)
+    if law is None or several_roots:
+        return None
+
+    def uniforms(count: int) -> Array:
+        return np.maximum(rng.random((len(values), count)), LEAST_UNIFORM)
+
+    drawn = posterior.draw(law, uniforms)
+    return _Noise(drawn, unique=False) if np.isfinite(drawn).all() else None
+
+
+def _with_likelihoods(found: Diagnosis, mechanism: Mechanism, data: Training, backend: Backend | None) -> Diagnosis:
     own = mechanism.log_prob(data.values, data.parents)
     unseen = held_out(backend, data) if backend else own
-    figures = {"log_likelihood": own.mean(), "held_out": unseen.mean()}
-    atoms = all(law and law.finite for law in mechanism.noises.values())
-    if atoms and not data.kinds[data.name].discrete:  # a probability cannot be set beside a density
-        return figures
-    baseline = held_out(linear.backend, data)
-    with np.errstate(invalid="ignore"):  # one wild row must not decide, nor hide what the rest show
-        short = np.clip(np.nan_to_num(baseline - unseen), -20, 20)
-    test = Departure(short.mean(), ndtr(-short.mean() / (short.std() + 1e-9) * np.sqrt(len(short))))
+    found = replace(found, log_likelihood=own.mean(), held_out=unseen.mean())
+    only_atoms = all(law and law.finite for law in mechanism.noises.values())
+    if only_atoms and not data.kinds[data.name].discrete:  # a probability cannot be set beside a density
+        return found
+    baseline = held_out(find("linear"), data)
+    found = replace(found, linear=baseline.mean())
     # The linear fit gives a heap a density, where a mechanism with ties gives it a probability.
-    comparable = backend is not None and untied(mechanism) is mechanism
-    return figures | {"linear": baseline.mean(), "likelihood": test if comparable else UNTESTED}
+    if backend is None or untied(mechanism) is not mechanism:
+        return found
+    with np.errstate(invalid="ignore"):
+        shortfall = np.clip(np.nan_to_num(baseline - unseen), -MOST_SHORTFALL, MOST_SHORTFALL)
+    spread = shortfall.std() + 1e-9  # never 0
+    score = shortfall.mean() / spread * np.sqrt(len(shortfall))
+    return replace(found, likelihood=TestResult(shortfall.mean(), ndtr(-score)))
 
 
-def _round_trips(mechanism: Mechanism, data: Training, rng: Any, inflation: float) -> dict[str, Any]:
+def _with_round_trips(found: Diagnosis, mechanism: Mechanism, data: Training, inflation: float) -> Diagnosis:
     """Give each row the parents of another, and then its own again. The engine's copying plays no part."""
-    most = TRIP_ROWS["shaped" if any(kind.shape for kind in data.kinds.values()) else "scalar"]
-    data = data.part(rng.permutation(len(data.values))[:most])
-    values, other = data.values, data.part(np.roll(np.arange(len(data.values)), 1))
-    noise, unique = _abduct(mechanism, values, data.parents, rng)
+    rng = np.random.default_rng(data.seed)
+    most = ARRAY_TRIP_ROWS if _has_arrays(data) else SCALAR_TRIP_ROWS
+    own = data.part(rng.permutation(len(data.values))[:most])
+    other = own.part(np.roll(np.arange(len(own.values)), 1))
+    noise = _abduct(mechanism, own.values, own.parents, rng)
     if noise is None:
-        return {}
+        return found
+    (noise_name,) = mechanism.noises
 
-    def run(parents: Columns, noise: Array) -> Array:
-        return mechanism.predict({**parents, next(iter(mechanism.noises)): noise})
+    def predict(parents: Columns, noise: _Noise) -> Array:
+        return mechanism.predict({**parents, noise_name: noise.values})
 
-    def error(result: Array) -> Departure:
-        if data.kinds[data.name].discrete:
-            return Departure(float(np.mean(result != values)), 0.0)
-        return Departure(float(abs(result - values.astype(float)).mean() / (values.std(axis=0).mean() or 1)), 0.0)
+    def reversible(noise: _Noise) -> bool:
+        """A scalar that many noises fit need not come back. An array should, up to its autoencoder's error."""
+        return noise.unique or own.values.ndim > 1
 
-    moved, tests = run(other.parents, noise), {"composition": error(run(data.parents, noise))}
-    # The moved values should go with their new parents just as the real values of those parents do.
-    shift = np.subtract(*np.split(features(np.concatenate([moved, other.values])), 2))
-    tests["effectiveness"] = dependence((shift - shift.mean(axis=0))[:, :3], other.parents, inflation)
-    if unique or values.ndim > 1:
-        again, unique = _abduct(mechanism, moved, other.parents, rng)
-        if again is not None and (unique or values.ndim > 1):
-            tests["reversibility"] = error(run(data.parents, again))
-    return tests
+    moved = predict(other.parents, noise)
+    composition = _error(predict(own.parents, noise), own)
+    found = replace(found, composition=composition, effectiveness=_effectiveness(moved, other, inflation))
+    if not reversible(noise):
+        return found
+    moved_noise = _abduct(mechanism, moved, other.parents, rng)
+    if moved_noise is None or not reversible(moved_noise):
+        return found
+    return replace(found, reversibility=_error(predict(own.parents, moved_noise), own))
+
+
+def _effectiveness(moved: Array, other: Training, inflation: float) -> TestResult:
+    """The moved values should go with their new parents just as the real values of those parents do."""
+    of_moved, of_real = np.split(features(np.concatenate([moved, other.values])), 2)
+    difference = centred(of_moved - of_real)
+    return dependence(difference[:, :NOISE_FEATURES], other.parents, inflation)
+
+
+def _error(result: Array, data: Training) -> TestResult:
+    """The share of wrong levels, or the mean error over the spread. It involves no chance, so its p is 0."""
+    if data.kinds[data.name].discrete:
+        return TestResult(float(np.mean(result != data.values)), p=0.0)
+    spread = data.values.std(axis=0).mean() or 1
+    mean_error = abs(result - data.values.astype(float)).mean()
+    return TestResult(float(mean_error / spread), p=0.0)

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from textwrap import indent
 from typing import NamedTuple
 
-HOLDS, FAILED, UNDECIDED, VACUOUS = "holds", "FAILED", "undecided", "does not apply"
+HOLDS = "holds"
+FAILED = "FAILED"
+UNDECIDED = "undecided"
+VACUOUS = "does not apply"
+
 MAX_STEPS = 100
+"""The most lines of a derivation that a report prints."""
 
 
 class Violation(Exception):
@@ -20,16 +25,40 @@ def require(holds: object, otherwise: str) -> None:
 
 
 class Finding(NamedTuple):
+    """The verdict on one claim.
+
+    Attributes:
+        claim: What was checked.
+        method: What it was tried on.
+        verdict: Such as "holds", "FAILED", "undecided" or "does not apply".
+        detail: A counterexample, or a remark.
+    """
+
     claim: str
     method: str
-    """What was tried."""
     verdict: str = HOLDS
     detail: str = ""
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Print it for the table. Where a question has a formula, `derivation` and `latex` work it out step by step."""
+    """What `verify` or `check_backend` found: a verdict on each claim. Print it for the table.
+
+    Attributes:
+        findings: One for each claim and each way in which it was checked.
+        derivation: Where the question has a formula, its working, step by step. Otherwise it is empty.
+        latex: The same working as LaTeX.
+
+    Assumes:
+        A claim that holds was tried only as its `method` says. A trial on examples can find a fault, and
+        cannot prove that there is none.
+
+    >>> import noiseid as ni
+    >>> scm = ni.SCM.parse("X := Bernoulli(1/2); Y := X + Bernoulli(1/3)")
+    >>> report = ni.verify(scm, do="X = 1", targets="Y")
+    >>> report.passed, report.failures
+    (True, [])
+    """
 
     findings: tuple[Finding, ...]
     derivation: str = ""
@@ -37,21 +66,38 @@ class Report:
 
     @property
     def failures(self) -> list[Finding]:
+        """The findings whose claim was shown to be false."""
         return [finding for finding in self.findings if finding.verdict == FAILED]
 
     @property
     def passed(self) -> bool:
+        """Whether no claim failed. An undecided one is no failure."""
         return not self.failures
 
     def __repr__(self) -> str:
-        rows = [("Claim", "Checked on", "Verdict"), *(finding[:3] for finding in self.findings)]
-        claims, methods = (max(len(row[column]) for row in rows) for column in (0, 1))
-        table = "\n".join(f"{claim:{claims}}  {method:{methods}}  {verdict}" for claim, method, verdict in rows)
-        first = {each.detail: each.claim for each in reversed(self.findings) if each.detail}
-        details = [f"{claim}:\n{indent(detail, '  ')}" for detail, claim in reversed(first.items())]
-        open_ = sum(finding.verdict == UNDECIDED for finding in self.findings)
-        ending = "Passed" if self.passed else f"Failed: {len(self.failures)} of {len(self.findings)} claims"
-        ending += f", with {open_} undecided." if open_ else "."
+        parts = [self._table(), *self._details(), self._steps(), self._summary()]
+        return "\n\n".join(part for part in parts if part)
+
+    def _table(self) -> str:
+        rows = [Finding("Claim", "Checked on", "Verdict"), *self.findings]
+        claim_width = max(len(row.claim) for row in rows)
+        method_width = max(len(row.method) for row in rows)
+        return "\n".join(f"{row.claim:{claim_width}}  {row.method:{method_width}}  {row.verdict}" for row in rows)
+
+    def _details(self) -> list[str]:
+        """A detail that several claims share is given once, under the first of them."""
+        first_claims = {finding.detail: finding.claim for finding in reversed(self.findings) if finding.detail}
+        return [f"{claim}:\n{indent(detail, '  ')}" for detail, claim in reversed(first_claims.items())]
+
+    def _steps(self) -> str:
         steps = self.derivation.splitlines()
-        steps[MAX_STEPS:] = [f"... and {len(steps) - MAX_STEPS:,} more steps in .derivation"] * (len(steps) > MAX_STEPS)
-        return "\n\n".join(filter(None, [table, *details, "\n".join(steps), ending]))
+        if len(steps) > MAX_STEPS:
+            steps[MAX_STEPS:] = [f"... and {len(steps) - MAX_STEPS:,} more steps in .derivation"]
+        return "\n".join(steps)
+
+    def _summary(self) -> str:
+        outcome = "Passed" if self.passed else f"Failed: {len(self.failures)} of {len(self.findings)} claims"
+        undecided = sum(finding.verdict == UNDECIDED for finding in self.findings)
+        if undecided:
+            return f"{outcome}, with {undecided} undecided."
+        return f"{outcome}."

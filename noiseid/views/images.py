@@ -18,10 +18,22 @@ MOST_IMAGES = 24
 
 
 def compare_images(factual: ArrayLike, counterfactual: ArrayLike, titles: Sequence[str] = ()) -> Chart:
-    """A column for each row of the arrays. The images share one scale, and so do the differences.
+    """Draw factual images above their counterfactuals, with the differences below.
 
-    Images are grey, or have 1, 3 or 4 channels, first or last. A colour image's difference is that of
-    the channel that changed most.
+    The images share one scale, and so do the differences. A colour image's difference is that of the channel
+    that changed most. This needs the extra "plot".
+
+    Args:
+        factual: From 1 to 24 images, one in each row of the array. They are grey, or have 1, 3 or 4 channels,
+            first or last. A fourth channel is not drawn.
+        counterfactual: The same rows under the action, in the same shape.
+        titles: A title for each row, or none.
+
+    Returns:
+        A matplotlib figure with a column for each row of the arrays. It shows in a notebook, and has `save`.
+
+    Assumes:
+        In an array of four axes, the channels are on the shorter of the second and the last.
 
     >>> figure = compare_images(np.zeros((2, 8, 8)), np.ones((2, 8, 8)), ["one", "two"])
     >>> [axes.get_ylabel() for axes in figure.axes[:6:2]]
@@ -29,27 +41,37 @@ def compare_images(factual: ArrayLike, counterfactual: ArrayLike, titles: Sequen
     """
     from noiseid.views.charts import Chart  # it needs the extra "plot"
 
-    before, after = _stack(factual), _stack(counterfactual)
-    if before.shape != after.shape or len(titles) not in (0, len(before)):
+    before = _stack(factual)
+    after = _stack(counterfactual)
+    count = len(before)
+    if before.shape != after.shape or len(titles) not in (0, count):
+        under_titles = f" under {len(titles)} titles" if len(titles) else ""
         raise NoiseIdError(
             f"Cannot compare images of the shapes {np.shape(factual)} and {np.shape(counterfactual)}"
-            f"{f' under {len(titles)} titles' if len(titles) else ''}. Give the same rows of each."
+            f"{under_titles}. Give the same rows of each."
         )
-    change = after - before
-    change = np.take_along_axis(change, abs(change).argmax(axis=3)[..., None], axis=3)
-    low, span, reach = np.min([before, after]), np.ptp([before, after]) or 1, abs(change).max() or 1
-    figure = Chart(figsize=(1.3 * len(before) + 1.2, 4.2), layout="compressed")
-    grid = figure.subplots(3, len(before), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    darkest = np.min([before, after])
+    span = np.ptp([before, after]) or 1
+    change = _strongest_channel(after - before)
+    greatest_change = abs(change).max() or 1
+
+    figure = Chart(figsize=(1.3 * count + 1.2, 4.2), layout="compressed")
+    grid = figure.subplots(3, count, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, (top, middle, bottom) in enumerate(grid.T):
-        top.imshow((before[column] - low) / span, cmap="gray", vmin=0, vmax=1)
-        middle.imshow((after[column] - low) / span, cmap="gray", vmin=0, vmax=1)
-        shown = bottom.imshow(change[column], cmap="RdBu_r", vmin=-reach, vmax=reach)
+        top.imshow((before[column] - darkest) / span, cmap="gray", vmin=0, vmax=1)
+        middle.imshow((after[column] - darkest) / span, cmap="gray", vmin=0, vmax=1)
+        difference = bottom.imshow(change[column], cmap="RdBu_r", vmin=-greatest_change, vmax=greatest_change)
     for axes, title in zip(grid[0], titles, strict=False):
         axes.set_title(title, fontsize="small", parse_math=False)
     for axes, label in zip(grid[:, 0], ("factual", "counterfactual", "difference"), strict=True):
         axes.set_ylabel(label)
-    figure.colorbar(shown, ax=grid[2].tolist(), aspect=10, pad=0.01)
+    figure.colorbar(difference, ax=grid[2].tolist(), aspect=10, pad=0.01)
     return figure
+
+
+def _strongest_channel(change: Array) -> Array:
+    strongest = abs(change).argmax(axis=3, keepdims=True)
+    return np.take_along_axis(change, strongest, axis=3)
 
 
 def _stack(images: ArrayLike) -> Array:
@@ -64,4 +86,6 @@ def _stack(images: ArrayLike) -> Array:
     stack = np.asarray(images, float).reshape(*shape[:3], -1)
     if not np.isfinite(stack).all():
         raise NoiseIdError("Cannot draw images with blank or infinite values. Leave those rows out.")
-    return (stack if stack.shape[3] == channels else np.moveaxis(stack, 1, 3))[..., :3]
+    if stack.shape[3] != channels:  # they come first
+        stack = np.moveaxis(stack, 1, 3)
+    return stack[..., :3]

@@ -10,7 +10,7 @@ from sympy.printing.latex import LatexPrinter
 from noiseid.model.model import Model
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.expressions import Expr
+from noiseid.symbolic.expressions import Equal, Expr, If, Less
 from noiseid.views.terminal import printable
 
 MOST_LINES = 50
@@ -18,6 +18,11 @@ MOST_LINES = 50
 # Inside \text, TeX, MathJax and KaTeX disagree on escapes. Outside it they agree.
 _SPECIAL = {sign: "\\" + sign for sign in "$%&#_{}"}
 _SPECIAL |= {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", "<": "{<}", ">": "{>}", "`": "'"}
+_OPERATORS = {
+    Less: r"\left[{} < {}\right]",
+    Equal: r"\left[{} = {}\right]",
+    If: r"\left({1} \text{{ if }} {0} \text{{ else }} {2}\right)",
+}
 
 
 def words(text: object) -> str:
@@ -33,9 +38,11 @@ def words(text: object) -> str:
 def symbol(name: str) -> str:
     if name.startswith("e_") and name[2:]:
         return rf"\varepsilon_{{{symbol(name[2:])}}}"
-    if short := re.fullmatch(r"([A-Za-z])([0-9]*)", name):
-        return f"{short[1]}_{{{short[2]}}}" if short[2] else name
-    return f"{{{words(name)}}}"
+    short = re.fullmatch(r"([A-Za-z])([0-9]*)", name)
+    if not short:
+        return f"{{{words(name)}}}"
+    letter, digits = short.groups()
+    return f"{letter}_{{{digits}}}" if digits else letter
 
 
 class _Printer(LatexPrinter):  # type: ignore[misc]
@@ -46,43 +53,54 @@ class _Printer(LatexPrinter):  # type: ignore[misc]
         return words(f"“{expr.name}”")
 
     def _print_Rational(self, expr: Expr) -> str:
-        return (
-            str(super()._print_Rational(expr))
-            if "/" in (text := printing.text(expr))
-            else words(text)
-            if "e" in text
-            else text
-        )
+        text = printing.text(expr)
+        if "/" in text:
+            return str(super()._print_Rational(expr))
+        if "e" in text:  # as in 1e-7
+            return words(text)
+        return text
 
     def _print_Mul(self, expr: Expr) -> str:
         factor, rest = expr.as_coeff_Mul()
         if factor.is_Rational and "." in printing.text(factor):
-            return rf"{self._print(factor)} \cdot {self.parenthesize(rest, 45)}"
+            return rf"{self._print(factor)} \cdot {self.parenthesize(rest, printing.FACTOR_PRECEDENCE)}"
         return str(super()._print_Mul(expr))
 
     def _print_Function(self, expr: Expr, exp: str | None = None) -> str:
-        forms = {"Less": r"\left[{} < {}\right]", "Equal": r"\left[{} = {}\right]"}
-        forms["If"] = r"\left({1} \text{{ if }} {0} \text{{ else }} {2}\right)"
-        if form := forms.get(type(expr).__name__):
-            return form.format(*map(self._print, expr.args)) + f"^{{{exp}}}" * bool(exp)
-        return str(super()._print_Function(expr, exp))
+        if expr.func not in _OPERATORS:
+            return str(super()._print_Function(expr, exp))
+        text = _OPERATORS[expr.func].format(*map(self._print, expr.args))
+        return f"{text}^{{{exp}}}" if exp else text
 
 
 def latex(model: Model) -> str:
     """An `aligned` environment, in which a mechanism that is no equation is a function f."""
-    printer, lines, laws = _Printer({"mul_symbol": "dot"}), [], defaultdict[str, dict[str, None]](dict)
+    lines = []
+    noises_by_law: dict[str, dict[str, None]] = defaultdict(dict)
     for name in model.ordered(model.parents):
-        mechanism, noises = model.mechanisms.get(name), model.noises(name)
-        if isinstance(mechanism, Equation):
-            right = printer.doprint(mechanism.expr)
-        else:
-            right = f"f_{{{symbol(name)}}}({', '.join(map(symbol, [*model.parents[name], *noises]))})"
-        remarks = (
-            ["latent"] * (name in model.latent) + ["fitted"] * (name in model.fits) + ["unknown"] * (not mechanism)
-        )
-        lines.append(f"{symbol(name)} &:= {right}" + rf" && \text{{{', '.join(remarks)}}}" * bool(remarks))
-        for noise, law in noises.items():
+        lines.append(_line(model, name))
+        for noise, law in model.noises(name).items():
             if law:
-                laws[words(law)][symbol(noise)] = None
-    lines += [rf"{', '.join(noises)} &\sim {law}" for law, noises in laws.items()]
+                noises_by_law[words(law)][symbol(noise)] = None
+    lines += [rf"{', '.join(noises)} &\sim {law}" for law, noises in noises_by_law.items()]
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+def _line(model: Model, name: str) -> str:
+    mechanism = model.mechanisms.get(name)
+    if isinstance(mechanism, Equation):
+        right = _Printer({"mul_symbol": "dot"}).doprint(mechanism.expr)
+    else:
+        inputs = ", ".join(map(symbol, [*model.parents[name], *model.noises(name)]))
+        right = f"f_{{{symbol(name)}}}({inputs})"
+    remarks = []
+    if name in model.latent:
+        remarks.append("latent")
+    if name in model.fits:
+        remarks.append("fitted")
+    if mechanism is None:
+        remarks.append("unknown")
+    line = f"{symbol(name)} &:= {right}"
+    if remarks:
+        line += rf" && \text{{{', '.join(remarks)}}}"
+    return line

@@ -18,11 +18,28 @@ from noiseid.views.terminal import printable
 
 @dataclass(frozen=True)
 class Page:
-    """One self-contained page, with no scripts and nothing to fetch."""
+    """What `report` gives: one self-contained page, with no scripts and nothing to fetch. It shows in a notebook.
+
+    Attributes:
+        html: The page's whole text.
+
+    >>> import pathlib, tempfile
+    >>> import noiseid as ni
+    >>> report = ni.report(ni.SCM.parse("X := e_X; Y := 2*X + e_Y"), {"X": 1, "Y": 3}, do="X = 2")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report.save(f"{folder}/report.html")
+    ...     pathlib.Path(folder, "report.html").read_text("utf-8").splitlines()[0]
+    '<!DOCTYPE html>'
+    """
 
     html: str = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to a file in UTF-8, which appears whole or not at all.
+
+        Args:
+            path: The file's name, which must end in .html or .htm.
+        """
         form_of(path, ("html", "htm"))
         with atomic(path) as file:
             file.write(self.html.encode())
@@ -32,20 +49,29 @@ class Page:
 
 
 def page(**parts: Any) -> Page:
+    """The report. Its parts are the arguments of the macro `page` in page.html."""
     return Page(_macros().page(**parts))
 
 
 def fragment(name: str, value: Any) -> str | None:
-    """Without the extra 'plot' it is None, and a notebook shows the text form."""
-    return str(getattr(_macros(), name)(value)) if all(map(find_spec, ["jinja2", "pygraphviz"])) else None
+    """What one macro of page.html makes of a value. None without the extra 'plot': a notebook then shows text."""
+    if not find_spec("jinja2") or not find_spec("pygraphviz"):
+        return None
+    macro = getattr(_macros(), name)
+    return str(macro(value))
 
 
-def number(value: float) -> str:
-    """
-    >>> number(12345.678), number(-0.012345), number(2.0)
+def format_number(value: float) -> str:
+    """Four significant digits, or all those before the point.
+
+    >>> format_number(12345.678), format_number(-0.012345), format_number(2.0)
     ('12,346', '-0.01235', '2')
     """
-    return "\N{EN DASH}" if math.isnan(value) else f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+    if math.isnan(value):
+        return "\N{EN DASH}"
+    if 1e3 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
 @cache
@@ -59,5 +85,5 @@ def _macros() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters["number"] = format_number
     return environment.get_template("page.html").module

@@ -16,13 +16,27 @@ FORMS = ("svg", "png", "pdf")
 
 
 class Picture(ABC):
-    """It shows by itself in a notebook."""
+    """A chart or a drawing of a graph. It shows by itself in a notebook.
+
+    >>> import tempfile
+    >>> import noiseid as ni
+    >>> picture = ni.plan("Z -> X -> Y", do="X", targets="Y").plot()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     picture.save(f"{folder}/plan.png")
+    ...     Path(folder, "plan.png").read_bytes()[1:4]
+    b'PNG'
+    """
 
     @abstractmethod
-    def render(self, form: str) -> bytes: ...
+    def render(self, form: str) -> bytes:
+        """The content of a file in this format: "svg", "png" or "pdf"."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .svg, .png or .pdf file."""
+        """Write the picture to a file, which appears whole or not at all.
+
+        Args:
+            path: The file's name. Its ending chooses the format: .svg, .png or .pdf.
+        """
         content = self.render(form_of(path, FORMS))
         with atomic(path) as file:
             file.write(content)
@@ -30,15 +44,19 @@ class Picture(ABC):
     @property
     def address(self) -> str:
         """The picture as a data URL, in which its styles and ids cannot meet a page's."""
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.render('svg')).decode()}"
+        encoded = base64.b64encode(self.render("svg")).decode()
+        return f"data:image/svg+xml;base64,{encoded}"
 
     def _repr_svg_(self) -> str:
         return self.render("svg").decode()
 
 
 def form_of(path: str | os.PathLike[str], forms: tuple[str, ...]) -> str:
-    if (form := Path(path).suffix.lower()[1:]) not in forms:
-        raise NoiseIdError(f"End the name {path} in {listing((f'.{each}' for each in forms), joint='or')}.")
+    """The format that the path's ending names, which must be one of these."""
+    form = Path(path).suffix.lower().removeprefix(".")
+    if form not in forms:
+        endings = [f".{each}" for each in forms]
+        raise NoiseIdError(f"End the name {path} in {listing(endings, joint='or')}.")
     return form
 
 
@@ -49,8 +67,13 @@ def folded(text: object, width: int = 24, lines: int = 3) -> list[str]:
     ['the first…', 'of the day']
     """
     plain = printable(text)
-    width = width if plain.isascii() else 2 * width // 3  # many other scripts have wider letters
+    if not plain.isascii():  # many other scripts have wider letters
+        width = 2 * width // 3
     parts = textwrap.wrap(plain, width) or [""]
-    if len(parts) > lines:
-        parts[lines - 2 :] = parts[lines - 2] + "…", plain[-width:].partition(" ")[2] or plain[-width:]
-    return parts
+    if len(parts) <= lines:
+        return parts
+    start = parts[: lines - 1]
+    start[-1] += "…"
+    end = plain[-width:]
+    _, _, whole_words = end.partition(" ")
+    return [*start, whole_words or end]

@@ -11,26 +11,32 @@ from typing import Any
 from noiseid.views.terminal import note, printable
 
 DELAY = 1.5
+"""Seconds before any progress is shown."""
 LOG_EVERY = 10
+"""Seconds between two lines of a log."""
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, float], None]]:
     """Give a function of a step's name and its share done. A terminal gets a bar, and a log a line now and then."""
-    due, bar = time.monotonic() + DELAY, None
+    due = time.monotonic() + DELAY
+    bar = None
+    stack = ExitStack()
 
     def show(step: str, share: float) -> None:
         nonlocal due, bar
         if time.monotonic() < due or (share >= 1 and bar is None):
             return
-        if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+        if not interactive:
             due = time.monotonic() + LOG_EVERY
             note(f"{step}: {share:.0%}")
             return
-        bar = bar or stack.enter_context(_bar())
+        if bar is None:
+            bar = stack.enter_context(_bar())
         bar.update(bar.task_ids[0], description=printable(step), completed=share)
 
-    with ExitStack() as stack:
+    with stack:
         yield show
 
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 import sys
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""All but the tab and the line break, and those that turn the direction of text."""
+
 
 def printable(text: object) -> str:
     r"""Spell out the control characters that a terminal would obey.
@@ -12,7 +15,7 @@ def printable(text: object) -> str:
     >>> print(printable("a\x1b[2J"))
     a\x1b[2J
     """
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: ascii(c[0])[1:-1], str(text))
+    return _CONTROLS.sub(lambda control: ascii(control[0]).strip("'"), str(text))
 
 
 def say(result: object) -> None:

@@ -1,3 +1,4 @@
+import pickle
 import runpy
 from dataclasses import dataclass, replace
 from functools import cache
@@ -108,3 +109,9 @@ def test_the_manuals_backend_conforms_and_answers(tmp_path):
     truth = ni.SCM.parse("X := Normal(0, 1); Y := X^2 + Normal(0, 1)")
     fitted = ni.fit(truth.graph, truth.sample(2_000, seed=0), backend=backend)
     assert fitted.counterfactual({"X": 0, "Y": 1}, do="X = 1")["Y"] == pytest.approx(2, abs=0.2)
+
+
+def test_a_report_can_be_pickled(monkeypatch):
+    only(monkeypatch, "continuous")
+    report = ni.check_backend(Broken("predict", upside_down))
+    assert report.failures and pickle.loads(pickle.dumps(report)) == report
