@@ -80,7 +80,8 @@ def decimal_marks(cells: Iterable[object]) -> set[str]:
     return marks
 
 
-def _may_be_blank(cell: object) -> bool:
+def _tells_nothing(cell: object) -> bool:
+    """Whether the cell, such as NA or inf, could stand among numbers as well as among labels."""
     word = fold(cell)
     return word in _MISSING_WORDS or word in _INFINITE_WORDS
 
@@ -121,7 +122,7 @@ class Cells:
             self.labelled = False
             return
         counts: Mapping[object, int] = cells.value_counts(sort=False).to_dict()
-        filled = Counter({cell: count for cell, count in counts.items() if count and not _may_be_blank(cell)})
+        filled = Counter({cell: count for cell, count in counts.items() if count and not _tells_nothing(cell)})
         if not filled:
             return
         words = sum(count for cell, count in filled.items() if not _looks_like_number(cell))
