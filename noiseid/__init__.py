@@ -10,29 +10,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noiseid.api import strategies
-    from noiseid.api.fitting import fit
-    from noiseid.api.intervals import intervals, outside
+    from noiseid.api.fit import fit
     from noiseid.api.pictures import plot_distributions, plot_response, report
-    from noiseid.api.plans import Plan, plan
+    from noiseid.api.plan import Plan, plan
     from noiseid.api.scm import SCM, read
+    from noiseid.api.trust import check, intervals, outside
     from noiseid.api.verifying import check_backend, verify
-    from noiseid.checking.check import check
-    from noiseid.inference.distribution import Distribution
-    from noiseid.model.errors import NoiseIdError, NoiseIdWarning
+    from noiseid.model.errors import Impossible, NoiseIdError, NoiseIdWarning, NotIdentified, Uncertain, Undecided
     from noiseid.model.kind import Kind
     from noiseid.model.query import Hard, SemiSoft, Soft
+    from noiseid.questions.distribution import Distribution
     from noiseid.views.images import compare_images
 
 __all__ = [
     "SCM",
     "Distribution",
     "Hard",
+    "Impossible",
     "Kind",
     "NoiseIdError",
     "NoiseIdWarning",
+    "NotIdentified",
     "Plan",
     "SemiSoft",
     "Soft",
+    "Uncertain",
+    "Undecided",
     "check",
     "check_backend",
     "compare_images",
@@ -50,17 +53,16 @@ __all__ = [
 
 # Each module is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
-    "checking.check": ("check",),
-    "api.fitting": ("fit",),
-    "api.intervals": ("intervals", "outside"),
+    "api.fit": ("fit",),
     "api.pictures": ("plot_distributions", "plot_response", "report"),
-    "api.plans": ("Plan", "plan"),
+    "api.plan": ("Plan", "plan"),
     "api.scm": ("SCM", "read"),
+    "api.trust": ("check", "intervals", "outside"),
     "api.verifying": ("check_backend", "verify"),
-    "inference.distribution": ("Distribution",),
-    "model.errors": ("NoiseIdError", "NoiseIdWarning"),
+    "model.errors": ("Impossible", "NoiseIdError", "NoiseIdWarning", "NotIdentified", "Uncertain", "Undecided"),
     "model.kind": ("Kind",),
     "model.query": ("Hard", "SemiSoft", "Soft"),
+    "questions.distribution": ("Distribution",),
     "views.images": ("compare_images",),
 }
 

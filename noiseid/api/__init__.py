@@ -1,1 +1,1 @@
-"""The public interface: accepts paths, frames and graphs, and delegates."""
+"""The public calls: their signatures and docstrings. Each translates its arguments, and delegates."""

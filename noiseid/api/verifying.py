@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from noiseid.api.plans import plan
 from noiseid.api.scm import SCM, ModelLike, as_scm
 from noiseid.checking.conformance import conformance
-from noiseid.checking.verdicts import FAILED, HOLDS, UNDECIDED, VACUOUS, Finding, Report
-from noiseid.data.rows import Names, Unit
+from noiseid.checking.verdicts import FAILED, HOLDS, UNDECIDED, VACUOUS, Judgement, Report
 from noiseid.fitting.backends import find
 from noiseid.model.errors import NoiseIdError, NoiseIdWarning, listing
 from noiseid.model.mechanism import Backend
-from noiseid.planning.plan import Plan
-from noiseid.planning.reasons import Reasons
+from noiseid.model.model import Names
+from noiseid.planning.reasons import in_words
+from noiseid.questions.needs import requisites
+from noiseid.questions.question import Wording
 from noiseid.symbolic.actions import Interventions
-from noiseid.theorems import witness
 from noiseid.theorems.derivation import steps
 from noiseid.theorems.evidence import possible
 from noiseid.theorems.inspection import Inspection
@@ -40,7 +39,7 @@ _parse = lru_cache(maxsize=1)(SCM.parse)
 
 
 def planner(problem: Problem) -> list[Needs]:
-    return needs(plan(_parse(problem.text), do=problem.do, targets=problem.targets, evidence=problem.evidence))
+    return needs(requisites(_parse(problem.text).projection, Wording(problem.do, problem.targets), problem.evidence))
 
 
 def engine(problem: Problem, targets: tuple[str, ...]) -> Answer:
@@ -74,8 +73,8 @@ def verify(
     if do is None and not scm.model.exposures:
         causes = [name for name in scm.model.depth if scm.model.children[name] and name not in scm.model.latent]
         questions = [[name] for name in causes[:MAX_QUESTIONS] or list(scm.model.parents)[:1]]
-    plans = [plan(scm, do=each, targets=targets, evidence=evidence, hidden=hidden) for each in questions]
-    for name, action in plans[0].query.worlds[1].items():
+    plans = [requisites(scm.projection, Wording(each, targets, hidden), evidence) for each in questions]
+    for name, action in plans[0].query.world.actions.items():
         if np.ndim(action.value) > len(scm.model.kind(name).shape):
             raise NoiseIdError(f"verify draws its own units, so give {name} one value and not one for each row.")
     inspections = [Inspection(each, seed) for each in plans]
@@ -83,8 +82,7 @@ def verify(
         warnings.simplefilter("ignore", NoiseIdWarning)  # drawn units may well lie outside the training data
         findings = _merged(inspections)
     if isinstance(evidence, Mapping):
-        seen = Unit(plans[0].model, evidence).evidence([n for n in scm.model.parents if not plans[0].observed(n)])
-        findings.append(possible(plans[0].model, seen, seed))
+        findings.append(possible(plans[0], seed))
     report = Report(tuple(findings))
     if plans[1:] or not inspections[0].exact:
         return report
@@ -102,14 +100,14 @@ def _random(models: int, seed: int) -> Report:
     return Report((*findings[:2], printed_theorem_2(), *findings[2:]))
 
 
-def _merged(inspections: list[Inspection]) -> list[Finding]:
+def _merged(inspections: list[Inspection]) -> list[Judgement]:
     """For each claim, its worst verdict over the questions."""
     if not inspections[1:]:
         return list(inspections[0].findings())
     claims, merged = defaultdict(list), []
     for inspection in inspections:
         for finding in inspection.findings():
-            question = Reasons(inspection.plan).question()
+            question = in_words(inspection.plan.query)
             claims[finding.claim].append(finding._replace(detail=finding.detail and f"{question}\n{finding.detail}"))
     for findings in claims.values():
         worst = max(findings, key=lambda f: (f.verdict == FAILED, f.verdict == UNDECIDED, f.verdict == HOLDS))
@@ -126,19 +124,3 @@ def check_backend(backend: str | Backend, *, seed: int = 0, time_budget: float |
     `time_budget` is in seconds for each fit. With one, fits are not expected to repeat.
     """
     return conformance(find(backend) if isinstance(backend, str) else backend, seed, time_budget)
-
-
-class Witness(witness.Witness):
-    """`scm` is a model on the plan's graph, in which two `units` give the `evidence` and different `answers`."""
-
-    @property
-    def scm(self) -> SCM:
-        return SCM.parse(self.text)
-
-
-def witness_for(found: Plan, noise: str) -> Witness:
-    if noise not in found.stages[0].depends_on:
-        found.sufficient(noise)  # refuses an unknown name
-        raise NoiseIdError(f"{noise} has no witness, since no model needs it: {Reasons(found).of(noise)[1]}.")
-    observed = frozenset(filter(found.observed, found.model.parents))
-    return Witness(witness.shape(found), observed, found.query.targets, noise)

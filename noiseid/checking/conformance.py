@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import kstest
 
-from noiseid.checking.verdicts import FAILED, HOLDS, Finding, Report, Violation, require
+from noiseid.checking.verdicts import FAILED, HOLDS, Judgement, Report, Violation, ensure
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, blank
 from noiseid.model.law import STANDARD_NORMAL, Law
@@ -111,35 +111,35 @@ class Probe:
         """One draw from each row's posterior."""
         posterior = Posterior.of(self.mechanism, values.copy(), self.parents())
         noise = posterior.draw(self.law, lambda count: self.rng.random((ROWS, count)))
-        require(not blank(noise).any(), "It finds no noise for a value that is possible.")
+        ensure(not blank(noise).any(), "It finds no noise for a value that is possible.")
         return noise
 
     def declares_its_inputs(self) -> bool:
-        require(set(self.mechanism.parents) == set(self.training.parents), "Its parents are not those of the training.")
-        require(list(self.mechanism.noises) == ["e_Y"] and self.law, "It must have the training's noise, with a law.")
+        ensure(set(self.mechanism.parents) == set(self.training.parents), "Its parents are not those of the training.")
+        ensure(list(self.mechanism.noises) == ["e_Y"] and self.law, "It must have the training's noise, with a law.")
         return True
 
     def predicts_row_by_row(self) -> bool:
         noise = self.draw()
         inputs = {**self.parents(), "e_Y": noise.copy()}
         values = self.mechanism.predict(inputs)
-        require(_equal(inputs, {**self.parents(), "e_Y": noise}), "predict changes its inputs.")
+        ensure(_equal(inputs, {**self.parents(), "e_Y": noise}), "predict changes its inputs.")
         shape = self.training.values.shape
-        require(values.shape == shape, f"It predicts the shape {values.shape} for {shape}.")
+        ensure(values.shape == shape, f"It predicts the shape {values.shape} for {shape}.")
         few = self.rng.permutation(ROWS)[:7]
-        require(_near(self.predict(noise[few], few), values[few]), "A row's value depends on more than that row.")
+        ensure(_near(self.predict(noise[few], few), values[few]), "A row's value depends on more than that row.")
         return True
 
     def stays_in_range(self) -> bool:
         values = self.predict(self.draw())
         kind = self.kind
         if kind.levels:
-            require(set(values.tolist()) <= set(kind.levels), "It gives a value that is no level.")
+            ensure(set(values.tolist()) <= set(kind.levels), "It gives a value that is no level.")
             return True
         inside = np.isfinite(values) & (kind.low <= values) & (values <= kind.high)
-        require(inside.all(), "It leaves the bounds.")
+        ensure(inside.all(), "It leaves the bounds.")
         if kind.discrete:
-            require((values % 1 == 0).all(), "It gives a count that is not whole.")
+            ensure((values % 1 == 0).all(), "It gives a count that is not whole.")
         return True
 
     def abduction_undoes_prediction(self) -> bool:
@@ -151,7 +151,7 @@ class Probe:
 
     def _round_trip(self, values: Array, scale: float) -> None:
         again = self.predict(self.abduct(values))
-        require(_near(again, values, scale), "The abducted noise gives another value.")
+        ensure(_near(again, values, scale), "The abducted noise gives another value.")
 
     def posterior_averages_to_prior(self) -> bool:
         if self.kind.shape:  # an autoencoder's posterior is approximate
@@ -159,15 +159,15 @@ class Probe:
         noises = [self.abduct(self.predict(self.draw())) for _ in range(POSTERIOR_ROUNDS)]
         ranks = self.law.call("cdf", np.concatenate(noises))
         p = np.min(kstest(ranks, "uniform").pvalue)
-        require(p > LEAST_P, "Noise abducted from its own draws has another law.")
+        ensure(p > LEAST_P, "Noise abducted from its own draws has another law.")
         return True
 
     def rises_with_its_noise(self) -> bool:
         if self.kind.shape or self.kind.discrete:
             return False
         noise = self.draw()
-        require(self.law == STANDARD_NORMAL, f"Its noise is {self.law}.")
-        require((self.predict(noise + 0.1) >= self.predict(noise)).all(), "Its value falls as the noise rises.")
+        ensure(self.law == STANDARD_NORMAL, f"Its noise is {self.law}.")
+        ensure((self.predict(noise + 0.1) >= self.predict(noise)).all(), "Its value falls as the noise rises.")
         return True
 
     def log_prob_matches_predict(self) -> bool:
@@ -185,14 +185,14 @@ class Probe:
         _, first, counts = np.unique(values[atom], return_index=True, return_counts=True)
         expected = DRAWS * np.exp(logs[atom][first])
         allowed = MOST_STANDARD_ERRORS * np.sqrt(expected + 1)
-        require((abs(counts - expected) < allowed).all(), "log_prob is not how often a value comes.")
+        ensure((abs(counts - expected) < allowed).all(), "log_prob is not how often a value comes.")
         if atom.all():
             return True
 
         slope = abs(self.predict(noise + STEP, rows) - self.predict(noise - STEP, rows)) / (2 * STEP)
         density_ratio = np.exp(logs - self.law.call("logpdf", noise))
         error = abs(density_ratio[~atom] * slope[~atom] - 1)
-        require(np.quantile(error, DENSITY_SHARE) < DENSITY_ERROR, "log_prob is not the density of the values.")
+        ensure(np.quantile(error, DENSITY_SHARE) < DENSITY_ERROR, "log_prob is not the density of the values.")
         return True
 
     def jumps_only_at_cuts(self) -> bool:
@@ -205,7 +205,7 @@ class Probe:
         b = self.draw()
         no_cut_between = ((cuts < a[:, None]) == (cuts < b[:, None])).all(axis=1)
         same_value = self.predict(a) == self.predict(b)
-        require(same_value[no_cut_between].all(), "Its value jumps where it declares no cut.")
+        ensure(same_value[no_cut_between].all(), "Its value jumps where it declares no cut.")
         return True
 
     def learns_from_parents(self) -> bool:
@@ -213,7 +213,7 @@ class Probe:
             return False
         own = self._mean_log_prob(self.parents())
         shuffled = self._mean_log_prob(self.parents(self.rng.permutation(ROWS)))
-        require(own > shuffled + LEAST_GAIN, "The data score no better with their own parents than with others'.")
+        ensure(own > shuffled + LEAST_GAIN, "The data score no better with their own parents than with others'.")
         return True
 
     def _mean_log_prob(self, parents: Columns) -> float:
@@ -232,15 +232,15 @@ class Probe:
         handed = copy.deepcopy(self.training)
         before = _global_random_state()
         self._same_as(self.backend.fit(handed))
-        require(_global_random_state() == before, "fit uses the global random state.")
+        ensure(_global_random_state() == before, "fit uses the global random state.")
         same_values = np.array_equal(handed.values, self.training.values)
-        require(same_values and _equal(handed.parents, self.training.parents), "fit changes its data.")
+        ensure(same_values and _equal(handed.parents, self.training.parents), "fit changes its data.")
         return True
 
     def _same_as(self, other: Mechanism) -> None:
         noise = self.draw()
         values = other.predict({**self.parents(), "e_Y": noise})
-        require(np.array_equal(values, self.predict(noise)), "They differ.")
+        ensure(np.array_equal(values, self.predict(noise)), "They differ.")
 
 
 def _as_if_saved(state: State) -> State:
@@ -252,7 +252,7 @@ def _as_if_saved(state: State) -> State:
             return value.item()
         if not isinstance(value, np.ndarray):
             return dict(value)
-        require(value.dtype.kind in "biuf", "Its state holds an array that is not numeric.")
+        ensure(value.dtype.kind in "biuf", "Its state holds an array that is not numeric.")
         arrays.append(value.copy())
         return {"$array": len(arrays) - 1}
 
@@ -321,10 +321,10 @@ def conformance(backend: Backend, seed: int, time_budget: float | None) -> Repor
     for claim in (FITS, *CLAIMS):
         method = f"{len(held[claim])} data sets"
         if faults[claim]:
-            findings.append(Finding(claim, method, FAILED, "\n".join(faults[claim])))
+            findings.append(Judgement(claim, method, FAILED, "\n".join(faults[claim])))
         elif claim == FITS:
             note = f"It accepts {listing(held[FITS])}, and refuses {listing(refused)}."
-            findings.append(Finding(claim, method, HOLDS, note))
+            findings.append(Judgement(claim, method, HOLDS, note))
         elif held[claim]:
-            findings.append(Finding(claim, method, HOLDS))
+            findings.append(Judgement(claim, method, HOLDS))
     return Report(tuple(findings))

@@ -19,12 +19,12 @@ class Violation(Exception):
     """A claim is false; the message says where."""
 
 
-def require(holds: object, otherwise: str) -> None:
+def ensure(holds: object, otherwise: str) -> None:
     if not holds:
         raise Violation(otherwise)
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     """The verdict on one claim.
 
     Attributes:
@@ -60,12 +60,12 @@ class Report:
     (True, [])
     """
 
-    findings: tuple[Finding, ...]
+    findings: tuple[Judgement, ...]
     derivation: str = ""
     latex: str = ""
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[Judgement]:
         """The findings whose claim was shown to be false."""
         return [finding for finding in self.findings if finding.verdict == FAILED]
 
@@ -79,7 +79,7 @@ class Report:
         return "\n\n".join(part for part in parts if part)
 
     def _table(self) -> str:
-        rows = [Finding("Claim", "Checked on", "Verdict"), *self.findings]
+        rows = [Judgement("Claim", "Checked on", "Verdict"), *self.findings]
         claim_width = max(len(row.claim) for row in rows)
         method_width = max(len(row.method) for row in rows)
         return "\n".join(f"{row.claim:{claim_width}}  {row.method:{method_width}}  {row.verdict}" for row in rows)

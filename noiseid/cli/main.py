@@ -92,26 +92,28 @@ def answer(
     <target>_cf. For an uncertain answer that is the mean or the likeliest level, and the columns beside it
     hold the central 90% interval or the probabilities.
     """
-    from noiseid.cli.answering import Job
+    from noiseid.cli.answering import Command
     from noiseid.files.atomic import refuse_overwrite
+    from noiseid.questions.question import Wording
 
     if not do:
         raise ni.NoiseIdError('Name an intervention with its value, as in --do "X = 1".')
     scm = ni.read(model)
-    job = Job(scm, data, header(names), do, target, hidden, backend, seed, draws)
+    command = Command(scm.model, Wording(do, target, hidden), data, header(names), backend, seed, draws)
     if report or train:
         from noiseid.cli.reporting import prepare
 
         prepare(report, train)
     refuse_overwrite([output, report], [model, data, train])
-    if given or data is None:
-        job.answer_unit(unit(scm, given) or {}, output, as_json)
+    one_unit = bool(given) or data is None
+    if command.trainer and not one_unit:
+        command.answer_rows(command.trainer, output, as_json)
     else:
-        job.answer_table(output, as_json)
+        command.answer_unit(unit(scm, given) or {}, output, as_json)
     if report:
         from noiseid.cli.reporting import write
 
-        write(job, (unit(job.scm, given) or {}) if given or data is None else None, train, report)
+        write(command, (unit(ni.SCM(command.model), given) or {}) if one_unit else None, train, report)
 
 
 @app.command()

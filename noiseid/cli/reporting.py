@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from noiseid.api.pictures import report
-from noiseid.cli.answering import Job
-from noiseid.data.frames import File
-from noiseid.data.rows import table
+from noiseid.cli.answering import Command
+from noiseid.data.forms import table
+from noiseid.model.confounding import project
 from noiseid.model.errors import NoiseIdError, require
+from noiseid.questions.report import report
 from noiseid.views.picture import form_of
 from noiseid.views.terminal import note
 
@@ -23,19 +23,10 @@ def prepare(path: Path | None, train: str | None) -> None:
         require(module, "plot")
 
 
-def write(job: Job, unit: dict[str, Any] | None, train: str | None, path: Path) -> None:
-    sources = [job.path and job.data, train and table(job.scm.model, train, job.names)]
-    rows, training = (each.table if isinstance(each, File) else each.source if each else None for each in sources)
-    evidence, data = (rows, training) if unit is None else (unit, training or rows)
-    page = report(
-        job.scm,
-        evidence,
-        do=job.do,
-        targets=job.targets,
-        data=data,
-        hidden=job.hidden,
-        backend=job.backend,
-        seed=job.seed,
-    )
-    page.save(path)
+def write(command: Command, unit: dict[str, Any] | None, train: str | None, path: Path) -> None:
+    """DATA is the evidence, unless a unit is; and it is the training rows, unless `train` names others."""
+    rows = command.trainer.rows.source if command.trainer else None
+    training = table(command.model, train, command.names).source if train else rows
+    evidence: Any = rows if unit is None else unit
+    report(project(command.model), evidence, command.wording, training, None, command.backend, command.seed).save(path)
     note(f"Wrote {path}.")

@@ -2,46 +2,42 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from noiseid.data.rows import AbsentColumn, Arrays, Unit, lazy
+from noiseid.data.rows import Arrays, Unit
 from noiseid.data.tables import Table
-from noiseid.inference.solving import Evidence
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, Kind
+from noiseid.model.kind import Array, Kind, some
 from noiseid.model.model import Model
-from noiseid.planning.bayes_ball import Observed
+from noiseid.planning.bayes_ball import Observed, all_but
+
+FEW_CELLS = 1_000
+"""Below this, pandas takes longer over a column's Series than over a whole frame's values."""
 
 
-@lru_cache(maxsize=16, typed=True)
-def _heading(*names: Any) -> pd.Index:
-    return pd.Index(names)
+class Indexed(Arrays):
+    """Columns that are pandas Series, and share an index."""
 
+    index: pd.Index
 
-class Frame(Arrays):
-    def __init__(self, model: Model, frame: pd.DataFrame) -> None:
-        super().__init__(model, frame, frame.columns.tolist(), len(frame))
-        self.index = frame.index
+    @property
+    def count(self) -> int:
+        return len(self.index)
 
     def where(self, row: int) -> str:
         return f" in row {self.index[row]}"
 
     def declared(self, name: str) -> Kind | None:
-        dtype = self.raw(name).dtype if name in self.keys and name not in self.twice else None
-        if not isinstance(dtype, pd.CategoricalDtype):
+        if name not in self.keys or name in self.repeated or not isinstance(self.raw(name).dtype, pd.CategoricalDtype):
             return None
-        levels = self.raw(name).cat.remove_unused_categories().cat.categories.tolist()
-        return Kind(
-            "ordered" if dtype.ordered else "categorical",
-            tuple(x if isinstance(x, str) else float(x) for x in levels),
-        )
+        used = self.raw(name).cat.remove_unused_categories().cat
+        levels = tuple(level if isinstance(level, str) else float(level) for level in used.categories.tolist())
+        return Kind("ordered" if used.ordered else "categorical", levels)
 
     def setting(self, name: str, values: Any) -> Array:
         if isinstance(values, pd.Series) and not values.index.equals(self.index):
@@ -58,112 +54,127 @@ class Frame(Arrays):
 
     def restored(self, name: str, values: Array) -> Any:
         result = super().restored(name, values)
-        if name not in self.cache:
+        if name not in self.converted:
             return result
-        raw = self.raw(name)
-        if (
-            raw.dtype != float
-            and (raw.dtype.kind in "biuf" or values.dtype == object)
-            and np.array_equal(values, self.cache[name])
-        ):
-            return raw.array.copy()
-        if isinstance(raw.dtype, pd.CategoricalDtype) and set(result.tolist()) <= set(raw.dtype.categories):
-            return pd.Categorical(result, dtype=raw.dtype)
+        factual, _ = self.converted[name]
+        if values.shape == factual.shape and not some(values != factual):
+            raw = self.raw(name)
+            if raw.dtype != float and (raw.dtype.kind in "biuf" or values.dtype == object):
+                return raw.array.copy()
+        if self.model.kind(name).discrete or values.dtype == object:
+            dtype = self.raw(name).dtype
+            if isinstance(dtype, pd.CategoricalDtype) and set(result.tolist()) <= set(dtype.categories):
+                return pd.Categorical(result, dtype=dtype)
         return result
 
     def figures(self, columns: Mapping[str, Any]) -> Any:
         if shaped := [name for name, values in columns.items() if values.ndim > 1]:
             raise NoiseIdError(f"{shaped[0]} has a shape, and a table cannot hold it. Give a mapping of arrays.")
-        named = super().figures(columns)
-        if named and self.rows < 1_000 and all(column.dtype == float for column in named.values()):  # far quicker
+        named = {self.keys.get(name, name): values for name, values in columns.items()}
+        if named and self.count < FEW_CELLS and all(column.dtype == float for column in named.values()):
             return pd.DataFrame(np.array(list(named.values())).T, self.index, _heading(*named).view(), copy=False)
         return pd.DataFrame(named, self.index, copy=False)
 
 
-class Foreign(Frame):
+@lru_cache(maxsize=16, typed=True)
+def _heading(*names: Any) -> pd.Index:
+    return pd.Index(names)
+
+
+class Frame(Indexed):
+    """A pandas DataFrame."""
+
+    def __init__(self, model: Model, frame: pd.DataFrame) -> None:
+        keys = frame.columns.tolist()
+        super().__init__(model, frame, keys)
+        self.index = frame.index
+        self._numbers: dict[str, Array] = {}
+        if len(keys) * len(self.index) < FEW_CELLS:
+            matrix = frame.to_numpy()
+            if matrix.dtype == float:
+                self._numbers = dict(zip(map(str, keys), matrix.T, strict=True))
+
+    def _values(self, name: str) -> Any:
+        kind = self.model.known_kind(name)
+        # As a float, a whole number would no longer be spelt as the label that it stands for.
+        return self._numbers[name] if self._numbers and kind and not kind.labelled else self.raw(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_numbers": {}}
+
+
+class Foreign(Indexed):
     """A frame of any library that narwhals knows, such as polars or pyarrow."""
 
     def __init__(self, model: Model, frame: Any) -> None:
-        Arrays.__init__(self, model, frame, frame.columns, len(frame))
-        self.index = pd.RangeIndex(self.rows)
+        super().__init__(model, frame, frame.columns)
+        self.index = pd.RangeIndex(len(frame))
+        self.library = frame.implementation
 
     def raw(self, name: str) -> Any:
-        return pd.Series(super().raw(name).to_numpy())
+        if name not in self.held:
+            self.held[name] = pd.Series(self.source[self.keys[name]].to_numpy())
+        return self.held[name]
 
     def figures(self, columns: Mapping[str, Any]) -> Any:
         import narwhals
 
-        listed = {
-            name: column.astype(object).where(column.notna(), None).tolist()
-            if column.dtype.kind == "O"
-            else column.to_numpy()
-            for name, column in super().figures(columns).items()
-        }
-        return narwhals.from_dict(listed, backend=self.source.implementation).to_native()
+        listed = {}
+        for name, column in super().figures(columns).items():
+            if column.dtype.kind == "O":
+                listed[name] = column.astype(object).where(column.notna(), None).tolist()
+            else:
+                listed[name] = column.to_numpy()
+        return narwhals.from_dict(listed, backend=self.library).to_native()
 
 
-class File(Frame):
+class File(Indexed):
     """Only the columns that are asked for are read."""
 
+    source: Table
+
     def __init__(self, model: Model, table: Table) -> None:
-        self.table = table
         matched = {at for places in table.columns.values() for at in places}
         others = [heading for at, heading in enumerate(table.header) if at not in matched]
-        Arrays.__init__(self, model, None, dict.fromkeys([*table.columns, *others]), 0)
-        self.index = pd.RangeIndex(0)
+        super().__init__(model, table, dict.fromkeys([*table.columns, *others]))
+        self.variables = table.columns.keys() & self.keys.keys()
 
-    def prefetch(self, names: Collection[str]) -> None:
-        if new := [name for name in names if name in self.table.columns and name not in self.held]:
-            frame = self.table.read(new)
-            self.held |= dict(frame.items())
-            self.rows, self.index = len(frame), frame.index
+    @cached_property
+    def index(self) -> pd.Index:
+        """Only reading a column tells how many rows there are."""
+        if not self.held:
+            self.load(list(self.source.columns)[:1])
+        return pd.RangeIndex(max(map(len, self.held.values()), default=0))
+
+    def load(self, names: Collection[str]) -> None:
+        if new := [name for name in names if name in self.variables and name not in self.held]:
+            self.held |= dict(self.source.read(new).items())
 
     def raw(self, name: str) -> Any:
-        self.prefetch([name])
+        self.load([name])
         return self.held[name]
 
     def declared(self, name: str) -> Kind | None:
         return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "variables": set(state["held"]), "index": self.index}
 
 
 class Row(Unit):
     """One row of a table, with a table's rules: extra columns are ignored, and a needed one must be there."""
 
     def __init__(self, model: Model, row: pd.Series) -> None:
-        self.header = [str(key) for key in row.index]
-        super().__init__(
-            model, {k: x for k, x in row.items() if str(k) in model.parents and str(k) not in model.latent}
-        )
+        observable = {key: x for key, x in row.items() if str(key) in model.parents and str(key) not in model.latent}
+        super().__init__(model, observable)
+        self.keys = {str(key): key if isinstance(key, int) else str(key) for key in row.index}
 
-    def evidence(self, hidden: Collection[str] = ()) -> Evidence:
-        unseen = self.model.latent.union(hidden, self.given.keys() - self.values.keys())
-        return replace(super().evidence(hidden), observed=Observed(unseen, all_but=True))
+    def observed(self, hidden: Collection[str] = ()) -> Observed:
+        blanks = self.given.keys() - self.unit.keys()
+        return all_but(self.model, blanks.union(hidden))
 
-    def column(self, name: str) -> Array:
+    def read(self, name: str) -> tuple[Array, None]:
         if name not in self.given:
-            raise AbsentColumn.among(name, self.header)
-        return super().column(name)
-
-
-def wrap_table(model: Model, data: Any, names: list[str] | None) -> Unit | Arrays:
-    if lazy(data):
-        data = data[[name for name in data.columns if str(name) in model.parents]].compute()
-    if isinstance(data, pd.DataFrame):
-        return Frame(model, data)
-    if isinstance(data, pd.Series):
-        return Row(model, data)
-    if isinstance(data, str | os.PathLike):
-        data = Table(data, model.parents, names, model.kinds, model.kinds if model.fits else ())
-    if isinstance(data, Table):
-        return File(model, data)
-    import narwhals
-
-    frame = narwhals.from_native(data, pass_through=True)
-    if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.select(*(name for name in frame.collect_schema() if name in model.parents)).collect()
-    if not isinstance(frame, narwhals.DataFrame):
-        raise NoiseIdError(
-            f"Data must be a DataFrame, a path, a mapping from names to arrays or one unit's dict, "
-            f"not {type(data).__name__}."
-        )
-    return Foreign(model, frame)
+            raise self.absent(name)
+        return super().read(name)

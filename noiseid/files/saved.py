@@ -20,7 +20,7 @@ from noiseid.model.model import Model
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.syntax import Reader, tree
+from noiseid.symbolic.syntax import ExpressionBuilder, tree
 
 VERSION = 2
 
@@ -143,7 +143,7 @@ def _expression(text: str, names: Collection[str], noises: Collection[str] = ())
     """The noises that the text does not name are those of the laws written in it, in order."""
     root = tree(text, "expr")
     named = {printing.unquote(str(node.children[0])) for node in root.find_data("name")}
-    return Reader({*names, *noises}, (noise for noise in noises if noise not in named)).expression(root)
+    return ExpressionBuilder({*names, *noises}, (noise for noise in noises if noise not in named)).expression(root)
 
 
 def _law_state(law: Law) -> State:

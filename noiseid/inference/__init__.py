@@ -1,1 +1,1 @@
-"""Abduction, action and prediction, written once over Mechanism."""
+"""Abduction by four solvers, and the one prediction that follows each of them."""

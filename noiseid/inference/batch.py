@@ -1,21 +1,37 @@
-"""What goes into a solver, and what comes out."""
+"""What goes into a solver."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from noiseid.inference.caveats import Caveats
-from noiseid.model.errors import Impossible, NoiseIdError
-from noiseid.model.kind import Array, Columns, anywhere
-from noiseid.model.mechanism import Fit, Rule
+from noiseid.model.errors import Impossible, NoiseIdError, Undecided
+from noiseid.model.kind import Array, Kind
+from noiseid.model.mechanism import Rule
 from noiseid.model.model import Model
-from noiseid.model.numbers import close, floats
+from noiseid.model.numbers import floats
+from noiseid.model.query import Ref
 from noiseid.planning.network import Network, Node
-from noiseid.symbolic.equation import Equation
+
+Where = Callable[[int], str]
+"""Names a row for a message: " in row 7", or nothing for one unit."""
+
+_NUMBER = Kind()
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far the solvers go for one row."""
+
+    states: int
+    """The most joint states that are enumerated."""
+    draws: int = 0
+    """With 0, only certain answers are wanted, and the first row that is not certain ends the sampling."""
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -25,132 +41,94 @@ class Batch:
     model: Model
     network: Network
     ids: Array
-    """The rows' positions in the evidence."""
-    given: Columns
-    """The columns and the hard interventions' values, by key."""
+    """The rows' positions in the evidence, in ascending order."""
+    given: Mapping[Ref, Array]
+    """The columns and the settings."""
     exact: bool
-    where: Callable[[int], str]
-    """Names a row for a message: " in row 7", or nothing for one unit."""
+    """Whether the arithmetic is in exact values, and not in floats."""
+    where: Where
     caveats: Caveats = field(default_factory=Caveats)
+
+    @classmethod
+    def of_rows(
+        cls, model: Model, network: Network, columns: Mapping[str, Any], ids: Array, where: Where, caveats: Caveats
+    ) -> Batch:
+        """Some rows of a table, which are answered in floats."""
+        values = _values(network, columns)
+        if _has_symbols(values):
+            raise NoiseIdError("Symbols need one unit, given as a dict, and a model of equations. Or use formula().")
+        consecutive = ids[-1] - ids[0] + 1 == len(ids)
+        rows = slice(ids[0], ids[-1] + 1) if consecutive else ids
+        given = {}
+        for ref, value in values.items():
+            if isinstance(value, np.ndarray):
+                given[ref] = value[rows]
+            else:
+                given[ref] = np.full(len(ids), value, object if isinstance(value, str) else float)
+        return cls(model, network, ids, given, False, where, caveats)
+
+    @classmethod
+    def of_unit(cls, model: Model, network: Network, unit: Mapping[str, Any], caveats: Caveats) -> Batch:
+        """One unit, which is answered exactly if its values and its mechanisms allow that."""
+        values = _values(network, unit)
+        ids = np.zeros(1, int)
+        if not _exact(model, network, values):
+            return cls.of_rows(model, network, unit, ids, lambda row: "", caveats)
+        given = {ref: np.full(1, value, object) for ref, value in values.items()}
+        return cls(model, network, ids, given, True, lambda row: "", caveats)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Array | slice) -> Batch:
-        return replace(self, ids=self.ids[rows], given={at: column[rows] for at, column in self.given.items()})
+        return replace(self, ids=self.ids[rows], given={ref: column[rows] for ref, column in self.given.items()})
 
     def in_floats(self) -> Batch:
-        given = {at: column if isinstance(column[0], str) else floats(column) for at, column in self.given.items()}
+        if not self.exact:
+            return self
+        given = {ref: column if isinstance(column[0], str) else floats(column) for ref, column in self.given.items()}
         if any(column.dtype == float and np.isnan(column).any() for column in given.values()):
-            raise NoiseIdError("The answer is uncertain, and its law needs numbers in the place of symbols.")
+            raise Undecided("The answer is uncertain, and its law needs numbers in the place of symbols.")
         return replace(self, given=given, exact=False)
 
     def rule(self, node: Node) -> Rule:
-        return node.rule.exactly if self.exact and isinstance(node.rule, Equation) else node.rule
+        """The node's rule, in this batch's arithmetic."""
+        return node.equation.exactly if self.exact and node.equation else node.rule
 
-    def impossible(self, name: str, row: int, because: str = "") -> NoiseIdError:
-        value = self.given[name][row]
+    def kind(self, ref: Ref) -> Kind:
+        return _NUMBER if ref.world is None else self.model.kind(ref.name)
+
+    def fitted(self, ref: Ref) -> bool:
+        return ref.world is not None and ref.name in self.model.fits
+
+    def impossible(self, ref: Ref, row: int, because: str = "") -> Impossible:
+        value = self.given[ref][row]
+        shown = f"{value:.12g}" if isinstance(value, float) else value
+        advice = "Check the value." if self.fitted(ref) else "Check the value, and the variable's equation."
         return Impossible(
-            f"The evidence{self.where(self.ids[row])} is impossible: the model cannot give {name} = "
-            f"{f'{value:.12g}' if isinstance(value, float) else value} with the other values{because}. "
-            + ("Check the value." if name in self.model.fits else "Check the value, and the variable's equation.")
+            f"The evidence{self.where(self.ids[row])} is impossible: the model cannot give {ref.name} = {shown} "
+            f"with the other values{because}. {advice}"
         )
 
-    def refuse(self, name: str, error: NoiseIdError, rows: Array) -> None:
-        """Raise the error; or if the variable was fitted and there are other rows, leave these blank."""
-        self.caveats.refuse(error, self.ids[rows], forgivable=name in self.model.fits)
 
-    def watched(self, node: Node) -> Fit | None:
-        """The node's fit, if rows outside its training data are to be noted."""
-        return self.model.fits.get(node.name) if node.original and self.caveats.watching else None
-
-    def note(self, causes: Mapping[str, Array], rows: Array, weights: Array | float = 1.0) -> Array:
-        """Note as outside the data each row in which a cause more likely applies than not, and give those rows.
-
-        The causes' flags and the weights have an entry for each of `rows`, in which a row may repeat.
-        """
-        if not causes:
-            return rows[:0]
-        found = {cause: rows[flags] for cause, flags in causes.items()}
-        if (rows[1:] == rows[:-1]).any():
-            likely = np.bincount(rows, weights * (np.any(list(causes.values()), axis=0) - 0.5)) > 0
-            found = {cause: np.unique(each[likely[each]]) for cause, each in found.items()}
-        self.caveats.extrapolated += [(cause, self.ids[each]) for cause, each in found.items()]
-        return np.concatenate(list(found.values()))
+def _values(network: Network, columns: Mapping[str, Any]) -> dict[Ref, Any]:
+    for ref, value in network.settings.items():
+        if value is None:
+            raise NoiseIdError(f'An answer needs a value for {ref.name}, as in do="{ref.name} = 1".')
+    return {**network.settings, **{Ref(name): columns[name] for name in network.columns}}
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The joint law of the outputs in each row, as weighted atoms. A normal law is one atom with a variance."""
+def _has_symbols(values: Mapping[Ref, Any]) -> bool:
+    return any(getattr(value, "free_symbols", None) for value in values.values())
 
-    row: Array
-    """Each atom's row of the evidence, in ascending order."""
-    weight: Array
-    """Sums to 1 in each row."""
-    values: Columns
-    draws: Array
-    """The effective sample size of each atom's row; infinite where nothing was sampled."""
-    variances: Mapping[str, Array] = field(default_factory=dict)
-    untouched: Mapping[str, Array] = field(default_factory=dict)
-    """For some outputs, the sampled atoms in which no draw bears on them."""
 
-    @classmethod
-    def certain(cls, ids: Array, values: Columns, exact: bool) -> Outcome:
-        return cls(ids, np.ones(len(ids), object if exact else float), values, np.full(len(ids), np.inf))
-
-    @classmethod
-    def join(cls, parts: Sequence[Outcome]) -> Outcome:
-        """All the rows, in arrays that share no memory with the evidence."""
-        row = np.concatenate([part.row for part in parts])
-        order = np.argsort(row, kind="stable") if (row[1:] < row[:-1]).any() else slice(None)
-
-        def gather(arrays: Iterable[Array]) -> Array:
-            return np.concatenate(list(arrays))[order]
-
-        def sparse(mappings: list[Columns], dtype: type) -> Columns:
-            return {
-                label: gather(
-                    each.get(label, np.zeros(len(p.row), dtype)) for each, p in zip(mappings, parts, strict=True)
-                )
-                for label in {label for each in mappings for label in each}
-            }
-
-        return cls(
-            row[order],
-            gather(part.weight for part in parts),
-            {label: gather(part.values[label] for part in parts) for label in parts[0].values},
-            gather(part.draws for part in parts),
-            sparse([part.variances for part in parts], float),
-            sparse([part.untouched for part in parts], bool),
-        )
-
-    def __getitem__(self, atoms: Array) -> Outcome:
-        values, variances, untouched = (
-            {label: column[atoms] for label, column in each.items()}
-            for each in (self.values, self.variances, self.untouched)
-        )
-        return Outcome(self.row[atoms], self.weight[atoms], values, self.draws[atoms], variances, untouched)
-
-    @cached_property
-    def _again(self) -> Array:
-        return np.flatnonzero(self.row[1:] == self.row[:-1]) + 1
-
-    @cached_property
-    def _sampled(self) -> Array:
-        return np.asarray(np.isfinite(self.draws))
-
-    @cached_property
-    def starts(self) -> Array:
-        """The first atom of each row."""
-        return np.flatnonzero(np.r_[True, self.row[1:] != self.row[:-1]]) if len(self.row) else self.row
-
-    def doubtful(self, label: str) -> Array:
-        """The atoms that show an output to be uncertain."""
-        values, again = self.values[label], self._again
-        doubt = self._sampled & ~self.untouched.get(label, np.False_)
-        if label in self.variances:
-            doubt |= self.variances[label] != 0
-        if len(again):
-            agree = close(values[again], values[again - 1], 0.0, 1e-12)
-            doubt[again] |= anywhere(~agree)
-        return np.flatnonzero(doubt)
+def _exact(model: Model, network: Network, values: Mapping[Ref, Any]) -> bool:
+    """It takes stated equations, and single values. A float among those prevails, unless there are symbols too."""
+    if any(isinstance(value, np.ndarray) for value in values.values()):
+        return False
+    for ref, node in network.nodes.items():
+        if node.original and (node.equation is None or ref.name in model.fits):
+            return False
+    if _has_symbols(values) or any(node.equation and node.equation.params for node in network.nodes.values()):
+        return True
+    return not any(isinstance(value, float) for value in values.values())

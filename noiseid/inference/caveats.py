@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from noiseid.model.errors import NoiseIdError, warn
 from noiseid.model.kind import Array
+
+MOST_CAUSES = 3
+"""That a warning names."""
+
+
+class Refusal(NamedTuple):
+    error: NoiseIdError
+    """Its message names the first of the rows."""
+    rows: Array
 
 
 @dataclass
@@ -22,13 +32,12 @@ class Caveats:
     """Whether rows outside the training data are sought."""
     extrapolated: list[tuple[str, Array]] = field(default_factory=list)
     """Causes in words, each with some rows that it applies to."""
-    refusals: list[tuple[NoiseIdError, Array]] = field(default_factory=list)
-    """Errors, each with the rows that it leaves blank. Its message names the first."""
+    refusals: list[Refusal] = field(default_factory=list)
 
     def refuse(self, error: NoiseIdError, rows: Array, forgivable: bool = True) -> None:
         if not (self.forgiving and forgivable):
             raise error
-        self.refusals.append((error, rows))
+        self.refusals.append(Refusal(error, rows))
 
     def _mask(self, parts: Iterable[Array]) -> Array:
         mask = np.zeros(self.rows, bool)
@@ -50,13 +59,13 @@ class Caveats:
         whole = cls()
         for part in parts:
             whole.extrapolated += [(cause, rows + whole.rows) for cause, rows in part.extrapolated]
-            whole.refusals += [(error, rows + whole.rows) for error, rows in part.refusals]
+            whole.refusals += [Refusal(error, rows + whole.rows) for error, rows in part.refusals]
             whole.rows += part.rows
         return whole
 
     @property
     def _first(self) -> NoiseIdError:
-        return min(self.refusals, key=lambda refusal: refusal[1].min())[0]
+        return min(self.refusals, key=lambda refusal: refusal.rows.min()).error
 
     def require_answer(self) -> None:
         """Refuse if every row is blank."""
@@ -75,14 +84,18 @@ class Caveats:
     def announce(self, whole: bool = True) -> None:
         """Warn once of the rows left blank, and once of those outside the data, with the commonest causes first."""
         self.announce_blanks(whole)
-        if not self.extrapolated or not (outside := self.outside).any():
+        if not self.extrapolated:
+            return
+        outside = self.outside
+        if not outside.any():
             return
         counts = dict.fromkeys((cause for cause, _ in self.extrapolated), 0)
         for cause, rows in self.extrapolated:
             counts[cause] += int(outside[rows].sum())
         causes = sorted(filter(counts.get, counts), key=lambda cause: -counts[cause])
-        more = f"; and {len(causes) - 3} more" if causes[3:] else ""
-        warn(f"In {outside.sum():,} of {self.rows:,} rows the answer extrapolates: {'; '.join(causes[:3])}{more}.")
+        if len(causes) > MOST_CAUSES:
+            causes[MOST_CAUSES:] = [f"and {len(causes) - MOST_CAUSES} more"]
+        warn(f"In {outside.sum():,} of {self.rows:,} rows the answer extrapolates: {'; '.join(causes)}.")
 
     def spread(self, values: Array, answered: Array) -> Array:
         """A figure for every row, from those of the answered rows."""

@@ -1,190 +1,293 @@
-"""Exact answers where all that is unknown is affine in normal noises, singular cases included."""
+"""Gaussian conditioning: exact answers where all that is unknown is affine in normal noises, singular cases included.
+
+Each row has one particle, which holds the posterior means. An affine rule takes its inputs' means to its own, so
+`predict` needs nothing more. Beside each uncertain value stands its loading on the noises, for its variance.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
 import numpy as np
 import sympy
 
-from noiseid.inference.batch import Batch, Outcome
-from noiseid.inference.outside import extreme_noise, strange_parents
+from noiseid.inference.batch import Batch, Effort
+from noiseid.inference.belief import Belief
+from noiseid.inference.outcome import Attempt, Outcome
+from noiseid.inference.predict import predict
 from noiseid.model import measure
-from noiseid.model.kind import Array
-from noiseid.model.law import STANDARD_NORMAL
-from noiseid.model.mechanism import Mechanism, Pieces
-from noiseid.model.numbers import close, divided, floats
+from noiseid.model.kind import Array, Columns, blank, some
+from noiseid.model.law import Law
+from noiseid.model.mechanism import Mechanism
+from noiseid.model.numbers import SMALLEST_SCALE, close, divided, floats
+from noiseid.model.posterior import Posterior
+from noiseid.model.query import Ref
 from noiseid.planning.network import Node
 from noiseid.symbolic import expressions as ex
-from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import Expr
 
 MAX_NOISES = 2_000
 MAX_EXACT = 40
 """With more normal noises than this, the arithmetic is in floats."""
-_ROUNDING = 1e-20
+NO_VARIANCE = 1e-20
 """A variance below this share of the terms that made it is rounding."""
+REACH = 4
+"""A normal value is taken to reach this many standard deviations, which is about as far as a sample of it does."""
+
+
+def condition(batch: Batch, effort: Effort) -> Attempt:
+    """Answers every row or none."""
+    normal = {noise: law for noise, law in batch.network.laws.items() if law and law.normal}
+    if not 0 < len(normal) <= MAX_NOISES or not any(node.equation for node in batch.network.nodes.values()):
+        return Attempt.declined(len(batch))
+    conditioning = Conditioning(batch.in_floats() if len(normal) > MAX_EXACT else batch, normal)
+    if not conditioning.abduct():
+        return Attempt.declined(len(batch))
+    return predict(Gaussian(conditioning))
 
 
 @dataclass(frozen=True)
-class Affine:
-    """`offset + loading @ noises`, with standard normal noises. The first axis is the row, or has length 1."""
+class Loading:
+    """How a value varies with the standardised noises. The first axis is the row, or has length 1."""
 
-    offset: Array
-    loading: Array
+    weights: Array
     size: Array
     """The standard deviation, had no terms cancelled."""
 
+    def __add__(self, other: Loading) -> Loading:
+        return Loading(self.weights + other.weights, self.size + other.size)
+
+    def times(self, slope: Array) -> Loading:
+        return Loading(slope[:, None] * self.weights, abs(floats(slope)) * self.size)
+
 
 @lru_cache(maxsize=2**12)
-def _coefficients(expr: Expr, unknown: tuple[str, ...]) -> list[Expr] | None:
-    """The constant term, then the coefficient of each unknown; None unless the expression is affine in them."""
+def _slopes(expr: Expr, unknown: tuple[str, ...]) -> list[Expr] | None:
+    """The coefficient of each unknown; None unless the expression is affine in them."""
     symbols = [ex.symbol(name) for name in unknown]
     for call in expr.atoms(sympy.Function, sympy.Max, sympy.Min):
-        if (call.args[0] if isinstance(call, ex.If) else call).has(*symbols):
+        deciding = call.args[0] if isinstance(call, ex.If) else call
+        if deciding.has(*symbols):
             return None
     slopes = [expr.diff(symbol) for symbol in symbols]
-    if any(slope.has(*symbols) for slope in slopes):
-        return None
-    return [ex.substitute(expr, dict.fromkeys(unknown, sympy.S.Zero)), *slopes]
+    return None if any(slope.has(*symbols) for slope in slopes) else slopes
+
+
+def slopes(batch: Batch, node: Node, unknown: Mapping[str, Loading], inputs: Columns) -> list[Array] | None:
+    """The same in each row, for a node."""
+    formulas = _slopes(node.equation.expr, tuple(unknown)) if node.equation else None
+    return None if formulas is None else [evaluate(formula, inputs, batch.exact) for formula in formulas]
+
+
+def total(loadings: Mapping[str, Loading], slopes: list[Array]) -> Loading:
+    first, *rest = (loading.times(slope) for loading, slope in zip(loadings.values(), slopes, strict=True))
+    return sum(rest, first)
 
 
 class Conditioning:
-    """Each observation adds a direction to an orthogonal basis of what is known about the noises."""
+    """Abduction. Each observation adds a direction to an orthogonal basis of what is known about the noises."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.known = batch, dict(batch.given)
+    def __init__(self, batch: Batch, normal: Mapping[Ref, Law]) -> None:
+        self.batch = batch
+        self.noises = list(normal)
+        self.prior_means = dict(batch.given)
+        """Of all that is known, or affine in the noises."""
+        self.loadings: dict[Ref, Loading] = {}
+        """Of the latter."""
         dtype = object if batch.exact else float
-        laws = {
-            noise: law for noise, law in batch.network.laws.items() if law and law.family == "Normal" and not law.shape
-        }
-        self.forms: dict[str, Affine] = {}
-        for index, (noise, law) in enumerate(laws.items()):
+        for index, (noise, law) in enumerate(normal.items()):
             mean, sd = (evaluate(ex.lift(arg), {}, batch.exact) for arg in law.args)
-            self.forms[noise] = Affine(
-                mean, (np.arange(len(laws)) == index).astype(int).astype(dtype) * sd[:, None], floats(sd)
-            )
-        self.mean = np.zeros((len(batch), len(laws)), dtype)
-        self.basis = np.zeros((1, 0, len(laws)), dtype)
+            weights = np.zeros((1, len(normal)), dtype)
+            weights[:, index] = sd
+            self.prior_means[noise] = self._in_each_row(mean)
+            self.loadings[noise] = Loading(weights, floats(sd))
+        self.shift = np.zeros((len(batch), len(normal)), dtype)
+        """The posterior mean of the standardised noises."""
+        self.basis = np.zeros((1, 0, len(normal)), dtype)
         self.duals = self.basis
-        self.touched: set[str] = set()
+        self.entangled: set[Ref] = set()
+        """The noises that some loading holds, which can no longer be solved for alone."""
 
-    def run(self) -> Outcome | None:
-        nodes, network = self.batch.network.nodes, self.batch.network
-        for at in sorted(nodes, key=lambda at: at != nodes[at].name):
-            if not self._step(at, nodes[at]):
-                return None
-        values, variances = {}, {}
-        for label, at in network.outputs.items():
-            if at in self.known:
-                values[label] = self._rows(self.known[at])
-            else:
-                values[label], variances[label] = map(self._rows, self._moments(self.forms[at])[:2])
-        if any((column != column).any() for column in values.values()):
+    def abduct(self) -> bool:
+        """Condition on all the evidence, if it has the right form."""
+        network = self.batch.network
+        for ref, node in network.nodes.items():
+            if not ref.factual:
+                continue
+            if ref in network.evidence:
+                if not self._solve_alone(ref, node) and not self._observe(ref, node):
+                    return False
+            elif found := self._carry(node):
+                self.prior_means[ref], loading = found
+                if loading:
+                    self.loadings[ref] = loading
+        return True
+
+    def _carry(self, node: Node) -> tuple[Array, Loading | None] | None:
+        """The prior mean of the node's value, and its loading if it has one. None unless it is affine in the noises."""
+        if any(source not in self.prior_means for source in node.inputs.values()):
             return None
-        certain = Outcome.certain(self.batch.ids, values, self.batch.exact)
-        return Outcome(certain.row, certain.weight, values, certain.draws, variances)
+        inputs = {name: self.prior_means[source] for name, source in node.inputs.items()}
+        unknown = {name: self.loadings[source] for name, source in node.inputs.items() if source in self.loadings}
+        loading = None
+        if unknown:
+            found = slopes(self.batch, node, unknown, inputs)
+            if found is None:
+                return None
+            self.entangled.update(node.noises.values())
+            loading = total(unknown, found)
+        mean = self._in_each_row(self.batch.rule(node).predict(inputs))
+        return None if some(blank(mean)) else (mean, loading)
 
-    def _step(self, at: str, node: Node) -> bool:
-        rule, observed = self.batch.rule(node), at in self.batch.network.columns
-        sources = dict(node.inputs) | {noise: noise for noise in rule.noises}
-        means = {}
-        for name, source in sources.items() if at != node.name else ():
-            if source not in self.known and source in self.forms:
-                means[name], variance, _ = self._moments(self.forms[source])
-                if not variance.any():
-                    self.known[source] = means[name]
-        inputs = {name: self._rows(self.known[source]) for name, source in sources.items() if source in self.known}
-        unknown = tuple(name for name in sources if name not in inputs)
-        if at != node.name:
-            self._watch(node, inputs | means)
-        if not unknown and not observed:
-            self.known[at] = rule.predict(inputs)
-            return True
-        alone = observed and len(unknown) == 1 and unknown[0] in rule.noises and unknown[0] not in self.touched
-        if alone and self._solve(node, cast(Mechanism, rule), unknown[0], inputs):
-            return True
-        if not isinstance(rule, Equation) or any(sources[name] not in self.forms for name in unknown):
+    def _solve_alone(self, ref: Ref, node: Node) -> bool:
+        """Abduct a continuous noise of any law, if it is the node's one unknown and one value fits each row."""
+        inputs = {name: self.prior_means[source] for name, source in node.inputs.items() if self._known(source)}
+        unknown = node.inputs.keys() - inputs.keys()
+        if len(unknown) != 1 or not unknown <= node.noises.keys():
             return False
-        if (coefficients := _coefficients(rule.expr, unknown) if unknown else [rule.expr]) is None:
+        (name,) = unknown
+        noise = node.noises[name]
+        law = node.rule.noises[name]
+        if noise in self.entangled or (law and law.finite):
             return False
-        self.touched.update(unknown)
-        offset, *slopes = (rule.evaluate(coefficient, inputs) for coefficient in coefficients)
-        terms = list(zip(slopes, (self.forms[sources[name]] for name in unknown), strict=True))
-        self.forms[at] = form = Affine(
-            sum((slope * term.offset for slope, term in terms), offset),
-            sum((slope[:, None] * term.loading for slope, term in terms), 0 * self.mean[:1]),
-            sum((abs(floats(slope)) * term.size for slope, term in terms), np.zeros(1)),
-        )
-        if observed:
-            self._observe(at, form)
+        points = Posterior.of(cast(Mechanism, self.batch.rule(node)), self.batch.given[ref], inputs).point()
+        if not measure.within(law, points).all():
+            return False
+        self.prior_means[noise] = points
+        self.loadings.pop(noise, None)
         return True
 
-    def _watch(self, node: Node, inputs: dict[str, Array]) -> None:
-        """Note the rows in which a fitted mechanism is run outside its training data, going by their means."""
-        if not (fit := self.batch.watched(node)):
-            return
-        rows = np.arange(len(self.batch))
-        self.batch.note(strange_parents(node.name, fit, {name: self._rows(x) for name, x in inputs.items()}), rows)
-        if node.name in self.batch.network.nodes:  # the noise was abducted at the factual parents
-            factual = {name: self.known.get(name) for name in node.inputs}
-            for name in [name for name, values in factual.items() if values is None and name in self.forms]:
-                factual[name] = self._moments(self.forms[name])[0]
-            known = {name: self._rows(values) for name, values in factual.items() if values is not None}
-            causes = strange_parents(node.name, fit, known)
-            for noise, law in node.rule.noises.items():
-                if law == STANDARD_NORMAL and noise in inputs:
-                    causes |= extreme_noise(node.name, fit, self._rows(inputs[noise]), self._rows(inputs[noise]))
-            self.batch.note(causes, rows)
+    def _known(self, ref: Ref) -> bool:
+        return ref in self.prior_means and ref not in self.loadings
 
-    def _solve(self, node: Node, rule: Mechanism, noise: str, inputs: dict[str, Array]) -> bool:
-        """Abduct a noise of any law, if exactly one value fits each row."""
-        law = rule.noises[noise]
-        if law and law.finite:
+    def _observe(self, ref: Ref, node: Node) -> bool:
+        found = self._carry(node) if node.equation else None
+        if found is None:
             return False
-        found = rule.abduct(self.known[node.name], inputs)
-        if isinstance(found, Pieces) and len(found.rows) == len(self.batch) and (np.diff(found.rows) == 1).all():
-            found = found.low if (found.low == found.high).all() else found
-        if not isinstance(found, np.ndarray) or not measure.within(law, found).all():
-            return False
-        self.known[noise] = found
-        return True
-
-    def _observe(self, name: str, form: Affine) -> None:
-        mean, variance, direction = self._moments(form)
-        value, fixed = self.known[name], variance == 0
-        for row in np.flatnonzero(fixed & ~close(mean, value, form.size + 1e-3))[:1]:
-            raise self.batch.impossible(name, row)
+        prior_mean, loading = found
+        loading = loading or Loading(0 * self.shift[:1], np.zeros(1))
+        value = self.batch.given[ref]
+        mean = self.posterior_mean(prior_mean, loading)
+        direction = self._unexplained(loading)
+        variance = _variance(direction, loading.size)
+        fixed = variance == 0
+        contradicted = np.flatnonzero(fixed & ~close(mean, value, loading.size + SMALLEST_SCALE))
+        if len(contradicted):
+            raise self.batch.impossible(ref, contradicted[0])
         dual = divided(direction, np.where(fixed, 1, variance)[:, None]) * ~fixed[:, None]
-        self.mean = self.mean + (value - mean)[:, None] * dual
-        self.basis, self.duals = (
-            np.concatenate([np.broadcast_to(old, (len(dual), *old.shape[1:])), new[:, None]], axis=1)
-            for old, new in ((self.basis, direction), (self.duals, dual))
-        )
+        self.shift = self.shift + (value - mean)[:, None] * dual
+        self.basis = _extended(self.basis, direction)
+        self.duals = _extended(self.duals, dual)
+        return True
 
-    def _moments(self, form: Affine) -> tuple[Array, Array, Array]:
-        """The mean and variance given the evidence so far, and the part of the loading that it leaves open."""
-        rest = form.loading[:, None, :]
+    def posterior_mean(self, prior_mean: Array, loading: Loading) -> Array:
+        return np.asarray(prior_mean + (loading.weights * self.shift).sum(axis=1))
+
+    def variance(self, loading: Loading) -> Array:
+        """In each row, given the evidence."""
+        return self._in_each_row(_variance(self._unexplained(loading), loading.size))
+
+    def _unexplained(self, loading: Loading) -> Array:
+        """The part of a loading that the evidence so far leaves open."""
+        rest = loading.weights[:, None, :]
         for _ in range(1 if self.batch.exact else 2):  # projecting twice keeps floats orthogonal
             rest = rest - (rest @ self.duals.swapaxes(1, 2)) @ self.basis
-        variance = (rest[:, 0] ** 2).sum(axis=1)
-        rounding = floats(variance) <= _ROUNDING * form.size**2
-        return (
-            form.offset + (form.loading * self.mean).sum(axis=1),
-            np.where(rounding, 0, variance),
-            rest[:, 0],
-        )
+        return rest[:, 0]
 
-    def _rows(self, values: Array) -> Array:
+    def _in_each_row(self, values: Array) -> Array:
         return np.broadcast_to(values, (len(self.batch), *values.shape[1:]))
 
 
-def condition(batch: Batch) -> Outcome | None:
-    """The outputs' normal laws, or None if the network is not of this form."""
-    normal = sum(1 for law in batch.network.laws.values() if law and law.family == "Normal" and not law.shape)
-    if not 0 < normal <= MAX_NOISES or not any(isinstance(n.rule, Equation) for n in batch.network.nodes.values()):
-        return None
-    return Conditioning(batch.in_floats() if batch.exact and normal > MAX_EXACT else batch).run()
+def _variance(direction: Array, size: Array) -> Array:
+    variance = (direction**2).sum(axis=1)
+    return np.where(floats(variance) <= NO_VARIANCE * size**2, 0, variance)
+
+
+def _extended(vectors: Array, vector: Array) -> Array:
+    return np.concatenate([np.broadcast_to(vectors, (len(vector), *vectors.shape[1:])), vector[:, None]], axis=1)
+
+
+class Gaussian(Belief):
+    def __init__(self, conditioning: Conditioning) -> None:
+        super().__init__(conditioning.batch)
+        self.conditioning = conditioning
+        self.loadings: dict[Ref, Loading] = {}
+        """Of the values that may be uncertain."""
+        for noise in self.network.laws.keys() & conditioning.prior_means.keys():
+            self.table.values[noise] = conditioning.prior_means[noise]
+        for index, noise in enumerate(conditioning.noises):
+            if loading := conditioning.loadings.get(noise):
+                moved = loading.weights[:, index] * conditioning.shift[:, index]
+                self.table.values[noise] = self.table[noise] + moved
+                self.loadings[noise] = loading
+
+    def _variance(self, loading: Loading) -> Array:
+        return self.conditioning.variance(loading)[self.table.row]
+
+    def prepare(self, ref: Ref) -> bool:
+        node = self.network.nodes[ref]
+        if not all(noise in self.table for noise in node.noises.values()):
+            return self._give_up_all()
+        if self._propagate(ref, node):
+            return True
+        # A rule of any form will do for an input that the evidence has fixed, which costs more to find out.
+        for source in node.inputs.values():
+            if source in self.loadings and not some(self._variance(self.loadings[source]) != 0):
+                del self.loadings[source]
+        return self._propagate(ref, node) or self._give_up_all()
+
+    def _propagate(self, ref: Ref, node: Node) -> bool:
+        """Give the node its loading, if it is affine in its uncertain inputs."""
+        uncertain = {name: self.loadings[source] for name, source in node.inputs.items() if source in self.loadings}
+        if not uncertain:
+            return True
+        found = slopes(self.batch, node, uncertain, self.inputs(ref))
+        if found is None:
+            return False
+        self.loadings[ref] = total(uncertain, [self._by_row(slope) for slope in found])
+        return True
+
+    def _by_row(self, values: Array) -> Array:
+        """Loadings keep a place for the rows that were refused."""
+        if len(values) == 1 or self.table.plain:
+            return values
+        whole = np.zeros(len(self.batch), values.dtype)
+        whole[self.table.row] = values
+        return whole
+
+    def _give_up_all(self) -> bool:
+        self.give_up(np.ones(len(self.table), bool))
+        return False
+
+    def differ(self, copy: Ref, factual: Ref) -> Array:
+        differ = super().differ(copy, factual)
+        signs = {ref: np.array([sign]) for ref, sign in ((copy, 1), (factual, -1)) if ref in self.loadings}
+        if not signs or differ.all():
+            return differ
+        first, *rest = (self.loadings[ref].times(sign) for ref, sign in signs.items())
+        return np.asarray(differ | (self._variance(sum(rest, first)) != 0))
+
+    def span(self, ref: Ref) -> tuple[Array, Array]:
+        mean = self.table[ref]
+        if ref not in self.loadings:
+            return mean, mean
+        variance = floats(self._variance(self.loadings[ref]))
+        if not some(variance != 0):
+            return mean, mean
+        reach = REACH * np.sqrt(variance)
+        return floats(mean) - reach, floats(mean) + reach
+
+    def passed(self, ref: Ref) -> None:
+        super().passed(ref)
+        for expired in self.network.expiring[ref]:
+            self.loadings.pop(expired, None)
+
+    def outcome(self) -> Outcome:
+        outputs = self.network.outputs.items()
+        variances = {label: self._variance(self.loadings[ref]) for label, ref in outputs if ref in self.loadings}
+        uncertain = {label: variance for label, variance in variances.items() if some(variance != 0)}
+        return replace(super().outcome(), variances=uncertain)

@@ -8,74 +8,100 @@ import numpy as np
 
 from noiseid.inference.batch import Batch
 from noiseid.model.distinct import firsts, groups
-from noiseid.model.kind import Array
+from noiseid.model.kind import Array, some
 from noiseid.model.numbers import divided
+from noiseid.model.query import Ref
+
+LEAST_WEIGHT = 1e-300
+"""A weight that has underflowed still marks a particle that is possible."""
 
 
 class Particles:
     """Starts as `copies` particles for each row. `row` stays in ascending order."""
 
     def __init__(self, batch: Batch, copies: int = 1) -> None:
-        self.batch = batch
-        self.slot = np.arange(len(batch) * copies)
+        count = len(batch) * copies
+        self.given = batch.given
+        self.exact = batch.exact
+        self.slot = np.arange(count)
         """The first particle that each descends from."""
         self.row = self.slot // copies if copies > 1 else self.slot
-        self.weight: Array = np.ones(len(self.row), object if batch.exact else float)
-        self.densities = np.zeros(len(self.row), int)
+        self.weight: Array = np.ones(count, object if batch.exact else float)
+        self.densities = np.zeros(count, int)
         """How many factors of the weight are densities. A probability outweighs any density."""
-        self.values: dict[str, Array] = {}
+        self.breach = np.zeros(count, np.int32)
+        """The number of the first rule that the particle broke, or 0."""
+        self.values: dict[Ref, Array] = {}
+        self.uppers: dict[Ref, Array] = {}
+        """For a noise that is only known to lie in an interval, its upper end. `values` has the lower."""
         self.plain = copies == 1
         """Whether the particles are still just the rows."""
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self.values or key in self.batch.given
+    def __contains__(self, ref: Ref) -> bool:
+        return ref in self.values or ref in self.given
 
-    def __getitem__(self, key: str) -> Array:
-        if key in self.values:
-            return self.values[key]
-        return self.batch.given[key] if self.plain else self.batch.given[key][self.row]
+    def __getitem__(self, ref: Ref) -> Array:
+        values = self.values.get(ref)
+        if values is not None:
+            return values
+        return self.given[ref] if self.plain else self.given[ref][self.row]
 
     def select(self, index: Array) -> None:
         """Keep these particles, each as often as it is named."""
         if len(index) == len(self) and (index.all() if index.dtype == bool else (np.diff(index) == 1).all()):
             return
-        self.row, self.slot, self.plain = self.row[index], self.slot[index], False
-        self.weight, self.densities = self.weight[index], self.densities[index]
-        self.values = {key: column[index] for key, column in self.values.items()}
+        self.plain = False
+        self.row = self.row[index]
+        self.slot = self.slot[index]
+        self.weight = self.weight[index]
+        self.densities = self.densities[index]
+        self.breach = self.breach[index]
+        self.values = {ref: column[index] for ref, column in self.values.items()}
+        self.uppers = {ref: column[index] for ref, column in self.uppers.items()}
 
     def alone(self) -> bool:
         """Whether no row has two particles, so that weights do not matter."""
-        return self.plain or not (self.row[1:] == self.row[:-1]).any()
+        return self.plain or not some(self.row[1:] == self.row[:-1])
 
     def reweigh(self, logs: Array) -> None:
         """Multiply the weights by exp(logs), up to a factor for each row, and drop the impossible."""
         possible = logs > -np.inf
         self.select(possible)
         logs = logs[possible]
-        if self.batch.exact:
-            logs = logs - self.by_row(np.maximum, logs)
-            self.weight = self.weight * np.exp(logs) if logs.any() else self.weight
-        else:
-            logs = logs + np.log(np.maximum(self.weight, 1e-300))
+        if not self.exact:
+            logs = logs + np.log(np.maximum(self.weight, LEAST_WEIGHT))
             self.weight = np.exp(logs - self.by_row(np.maximum, logs))
+            return
+        logs = logs - self.by_row(np.maximum, logs)
+        if logs.any():  # otherwise fractions stay fractions
+            self.weight = self.weight * np.exp(logs)
 
     def by_row(self, reduction: np.ufunc, values: Array) -> Array:
         """For each particle, the reduction over its row."""
+        if not len(self):
+            return values
         starts, counts = runs(self.row)
-        return np.repeat(reduction.reduceat(values, starts), counts) if len(self) else values
+        return np.repeat(reduction.reduceat(values, starts), counts)
 
-    def forget(self, keys: Iterable[str]) -> bool:
+    def forget(self, refs: Iterable[Ref]) -> bool:
         """Drop columns, and say whether there were any."""
-        return bool([self.values.pop(key) for key in keys if key in self.values])
+        before = len(self.values)
+        for ref in refs:
+            if self.values.pop(ref, None) is not None:
+                self.uppers.pop(ref, None)
+        return len(self.values) < before
 
     def merge(self) -> None:
         """Sum the particles that no column tells apart: this is what eliminates a forgotten variable."""
         if self.alone() or any(column.ndim > 1 for column in self.values.values()):
             return
-        group = groups(self.row, self.densities, *self.values.values())
+        columns = [self.row, self.densities, *self.values.values(), *self.uppers.values()]
+        if some(self.breach):
+            columns.append(self.breach)
+        group = groups(*columns)
         first = firsts(group)
         total = np.zeros(len(first), self.weight.dtype)
         np.add.at(total, group, self.weight)
@@ -84,7 +110,7 @@ class Particles:
 
     def normalise(self) -> None:
         if self.alone():
-            self.weight = np.ones_like(self.weight)
+            self.weight = np.ones(len(self), self.weight.dtype)
             return
         self.select(self.densities == self.by_row(np.minimum, self.densities))
         self.weight = divided(self.weight, self.by_row(np.add, self.weight))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import TypeAlias
 
 import networkx as nx
 
@@ -14,6 +15,10 @@ from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.kind import Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Fit, Mechanism
+
+Name: TypeAlias = Hashable
+"""A variable's name, or whatever has that name as its text: a graph's node, a column's key or a sympy symbol."""
+Names: TypeAlias = Name | Iterable[Name] | None
 
 MAX_EDGES = 5_000_000
 """The most that a text may stand for, since a few groups of names can stand for very many."""
@@ -27,7 +32,7 @@ class Model:
     mechanisms: Mapping[str, Mechanism] = field(default_factory=dict)
     latent: frozenset[str] = frozenset()
     confounded: frozenset[tuple[str, str]] = frozenset()
-    """The pairs joined by `<->`, each in sorted order."""
+    """The pairs joined by `<->`, each in sorted order. Each pair shares a noise that has no law."""
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     params: frozenset[str] = frozenset()
     fits: Mapping[str, Fit] = field(default_factory=dict)
@@ -42,6 +47,9 @@ class Model:
     """The variables whose names look like a noise's."""
 
     def __post_init__(self) -> None:
+        for pair in sorted(self.confounded):
+            for name in pair:
+                self.variable(name, f"put {' <-> '.join(pair)} at")
         object.__setattr__(self, "prefixed", frozenset(name for name in self.parents if name.startswith("e_")))
         children: dict[str, list[str]] = {name: [] for name in self.parents}
         for name, parents in self.parents.items():
@@ -63,11 +71,15 @@ class Model:
         def marked(mark: str) -> tuple[str, ...]:
             return tuple(str(name) for name, value in graph.nodes(data=mark) if value)
 
-        pairs = [sorted(map(str, pair)) for pair in graph.graph.get("confounded", ())]
+        pairs = []
+        for pair in graph.graph.get("confounded", ()):
+            if isinstance(pair, str) or not isinstance(pair, Collection) or len(pair) != 2:
+                raise NoiseIdError(f"The graph's `confounded` must list pairs of variables, and it holds {pair!r}.")
+            pairs.append(sorted(map(str, pair)))
         return cls(
             parents,
             latent=frozenset(marked("latent")),
-            confounded=frozenset((a, b) for a, b in pairs if a != b and a in parents and b in parents),
+            confounded=frozenset((a, b) for a, b in pairs if a != b),
             exposures=marked("exposure"),
             outcomes=marked("outcome"),
         )
@@ -90,9 +102,19 @@ class Model:
         return noise
 
     def noises(self, name: str) -> Mapping[str, Law | None]:
-        if name in self.mechanisms:
-            return self.mechanisms[name].noises
-        return dict.fromkeys([self.own_noise(name), *self._confounders.get(name, ())])
+        """Those of the variable's mechanism, and for each `<->` at it a shared noise with no law."""
+        own = self.mechanisms[name].noises if name in self.mechanisms else {self.own_noise(name): None}
+        if name not in self._confounders:
+            return own
+        return {**own, **dict.fromkeys(self._confounders[name])}
+
+    def with_confounders(self, noises: Iterable[str]) -> set[str]:
+        """These noises, and those of each `<->` that makes them depend on another variable's."""
+        found = set(noises)
+        if not self.confounded:
+            return found
+        users = {user for noise in found for user in self.users_of(noise)}
+        return found.union(*(self._confounders.get(user, ()) for user in users))
 
     @cached_property
     def _confounders(self) -> Mapping[str, list[str]]:
@@ -106,10 +128,34 @@ class Model:
     def users(self) -> Mapping[str, list[str]]:
         """The variables that use each noise, but for the own noises of unknown mechanisms."""
         users = defaultdict(list)
-        for name in self.mechanisms | self._confounders:  # type: ignore[operator]
+        for name in dict.fromkeys([*self.mechanisms, *self._confounders]):
             for noise in self.noises(name):
                 users[noise].append(name)
         return dict(users)
+
+    def users_of(self, noise: str) -> list[str]:
+        """The variables that use any noise. There are none if it is no noise of the model."""
+        if noise in self.users:
+            return self.users[noise]
+        # Undo `own_noise`, which spares a large graph an index of all its noises.
+        stem = noise.removeprefix("e_")
+        lengths = range(len(stem.rstrip("_")), len(stem) + 1)
+        owners = [stem[:length] for length in lengths]
+        return [name for name in owners if name in self.parents and noise in self.noises(name)]
+
+    def known_noises(self, noises: Collection[str]) -> set[str]:
+        """One name or several, each of which must be a noise of the model."""
+        names = {noises} if isinstance(noises, str) else set(noises)
+        for noise in sorted(names):
+            if not self.users_of(noise):
+                known = [each for name in self.parents for each in self.noises(name)]
+                raise NoiseIdError(f"The model has no noise {noise!r}.{suggestion(noise, known)}")
+        return names
+
+    @cached_property
+    def stated(self) -> frozenset[str]:
+        """The variables whose mechanism was given, and not fitted."""
+        return frozenset(self.mechanisms.keys() - self.fits.keys())
 
     @cached_property
     def shared(self) -> Mapping[str, list[str]]:
@@ -135,6 +181,36 @@ class Model:
                 f"Cannot {purpose} {name!r}: the model has {listing(self.parents)}." + suggestion(name, self.parents)
             )
         return str(name)
+
+    def variables(self, names: Names, purpose: str) -> tuple[str, ...]:
+        """The same for no name, one or several."""
+        if names is None:
+            return ()
+        several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        return tuple(dict.fromkeys(self.variable(name, purpose) for name in several))
+
+    def require_numbers(self) -> None:
+        if self.params:
+            raise NoiseIdError(f"This needs numbers in the place of the params {listing(sorted(self.params))}.")
+
+    def without(self, names: Collection[str]) -> Model:
+        """The model less these mechanisms and the kinds inferred for them. A noise that they shared stays, as `<->`."""
+        gone = self.mechanisms.keys() & names
+        if not gone:
+            return self
+        rest = replace(
+            self,
+            mechanisms={name: mechanism for name, mechanism in self.mechanisms.items() if name not in gone},
+            fits={name: fit for name, fit in self.fits.items() if name not in gone},
+            confounded=self.confounded | {pair for pair in self.sharing if not gone.isdisjoint(pair)},
+        )
+        kinds = {name: kind for name, kind in self.kinds.items() if not kind.inferred or name in rest.trained}
+        return replace(rest, kinds=kinds)
+
+    @cached_property
+    def trained(self) -> set[str]:
+        """The variables whose columns some fitted mechanism has seen."""
+        return {member for name in self.fits for member in (name, *self.mechanisms[name].parents)}
 
     def ordered(self, names: Iterable[str]) -> list[str]:
         """Causes before effects, and otherwise by name."""

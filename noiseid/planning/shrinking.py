@@ -1,108 +1,107 @@
-"""Dropping what the equations prove not to matter. Sampling only picks what to try to prove."""
+"""Dropping from the copies whatever their equations prove not to matter."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sympy
-from sympy.simplify.fu import TR6
 
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import Undecided
 from noiseid.model.model import Model
-from noiseid.planning.network import Network, Node, in_order
+from noiseid.model.query import Ref
+from noiseid.planning.network import Network, Node, Symbols, in_order
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.expressions import Expr
+from noiseid.symbolic.simplification import seems_reducible, simplified
 
 MAX_SIZE = 40
 """A node whose formula in the noises is larger than this is not substituted into its children."""
 MAX_INLINED = 500
 """In a network with more copies than this, only constants are substituted."""
 MAX_PROOFS = 20
-MAX_TERMS = 2_000
+
+
+def constants(values: Mapping[Ref, Any]) -> dict[Ref, Expr]:
+    """As expressions, those of the values that are the same for every row."""
+    return {ref: ex.adopt(ex.lift(value)) for ref, value in values.items() if value is not None and not np.ndim(value)}
 
 
 def shrink(model: Model, copies: Network, unit: Mapping[str, Any]) -> Network:
     """Rewrite each copy whose value provably ignores a noise or a column; `unit` fixes observed values."""
-    fixed = {**copies.settings, **unit}
-    forms = {at: ex.adopt(ex.lift(value)) for at, value in fixed.items() if value is not None and not np.ndim(value)}
-    nodes, rewritten, proofs = dict(copies.nodes), set(copies.rewritten), MAX_PROOFS
-    for at, node in copies.nodes.items():
-        rule = node.rule
-        if not isinstance(rule, Equation) or (node.original and node.name in model.fits):
-            continue
-        inputs = {parent: forms.get(source, ex.symbol(source)) for parent, source in node.inputs.items()}
-        leaves = {name for form in inputs.values() for name in ex.names(form)} | set(rule.noises)
-        try:
-            form = ex.substitute(rule.expr, inputs)
-            if proofs and _seems_reducible(form):
-                form, proofs = simplified(form), proofs - 1
-        except NoiseIdError:  # too large to work out
-            continue
-        if form.has(sympy.nan) and not rule.expr.has(sympy.nan):
-            continue
-        kept = ex.names(form)
-        if leaves - kept - rule.params:
-            noises = {noise: copies.laws[noise] for noise in sorted(kept) if noise in copies.laws}
-            parents = [name for name in sorted(kept) if name in nodes or name in fixed or name in model.parents]
-            nodes[at] = Node(node.name, Equation(form, tuple(parents), noises), {p: p for p in parents}, node.original)
-            rewritten.add(at)
-        if not ex.exceeds(form, MAX_SIZE if len(nodes) <= MAX_INLINED else 1) and not _cuts_a_noise(form, copies):
-            forms[at] = form
-    if rewritten == copies.rewritten and all(nodes[at] is copies.nodes[at] for at in rewritten):
+    shrinker = _Shrinker(model, copies, unit)
+    rewritten = {}
+    for ref, node in copies.nodes.items():
+        if simpler := shrinker.visit(ref, node):
+            rewritten[ref] = simpler
+    if not rewritten:
         return copies
-    nodes = in_order(nodes, copies.outputs.values())
-    read = {source for node in nodes.values() for source in node.inputs.values()} | {*copies.outputs.values()}
-    return replace(
-        copies, nodes=nodes, columns=(read | unit.keys()) & copies.columns, rewritten=rewritten & nodes.keys()
-    )
+    nodes = in_order({**copies.nodes, **rewritten}, copies.outputs.values())
+    sources = [*copies.outputs.values(), *(source for node in nodes.values() for source in node.parents.values())]
+    read = {source.name for source in sources if source.factual}
+    return replace(copies, nodes=nodes, columns=(read | unit.keys()) & copies.columns)
 
 
-def _cuts_a_noise(form: Expr, copies: Network) -> bool:
-    """Whether it is a step in a continuous noise. The engine enumerates one such noise in each node, not two."""
-    stepped = {name for step in form.atoms(ex.Less, sympy.floor) for name in ex.names(step)}
-    return any(law and not law.finite for law in map(copies.laws.get, stepped))
+class _Shrinker:
+    """Carries each node's formula forward into its children."""
 
+    def __init__(self, model: Model, copies: Network, unit: Mapping[str, Any]) -> None:
+        self.model = model
+        self.laws = copies.laws
+        self.symbols = Symbols()
+        self.forms = constants({**copies.settings, **{Ref(name): value for name, value in unit.items()}})
+        self.largest = MAX_SIZE if len(copies.nodes) <= MAX_INLINED else 1
+        self.proofs_left = MAX_PROOFS
 
-def _seems_reducible(form: Expr) -> bool:
-    """Whether some name that occurs twice made no difference at a few arbitrary points."""
-    counts = Counter(part.name for part in sympy.preorder_traversal(form) if type(part) is sympy.Symbol)
-    repeated = [name for name, count in counts.items() if count > 1]
-    if not repeated:
+    def visit(self, ref: Ref, node: Node) -> Node | None:
+        """The node with fewer inputs, if it has such a form."""
+        equation = node.equation
+        if equation is None or (node.original and ref.name in self.model.fits):
+            return None
+        inputs = {name: self.forms.get(source, self.symbols[source]) for name, source in node.inputs.items()}
+        form = self._formula(equation, inputs)
+        if form is None:
+            return None
+        if self._inlinable(ref, node, form):
+            self.forms[ref] = form
+        before = {name for each in inputs.values() for name in ex.names(each)}
+        if before <= ex.names(form) | equation.params:
+            return None
+        kept = self.symbols.among(form)
+        noises = {name: source for name, source in kept.items() if source in self.laws}
+        parents = {name: source for name, source in kept.items() if source not in self.laws}
+        laws = {name: self.laws[source] for name, source in noises.items()}
+        return Node(Equation(form, tuple(parents), laws), parents, noises, node.original, rewritten=True)
+
+    def _formula(self, equation: Equation, inputs: Mapping[str, Expr]) -> Expr | None:
+        """None where it is too large to work out; or undefined, which the engine is to report."""
+        try:
+            form = ex.substitute(equation.expr, inputs)
+            if self.proofs_left and seems_reducible(form):
+                form = simplified(form)
+                self.proofs_left -= 1
+        except Undecided:
+            return None
+        return None if form.has(sympy.nan) and not equation.expr.has(sympy.nan) else form
+
+    def _inlinable(self, ref: Ref, node: Node, form: Expr) -> bool:
+        if ex.exceeds(form, self.largest) or self._cuts_a_noise(form):
+            return False
+        if ref.world is None:
+            return True
+        # A node that its children no longer read is dropped, and with it the check of its bounds and labels.
+        kind = self.model.kind(ref.name)
+        labels = {label.name for label in form.atoms(ex.Label)}
+        return not kind.bounded and (node.original or labels <= set(kind.levels))
+
+    def _cuts_a_noise(self, form: Expr) -> bool:
+        """Whether it is a step in a continuous noise. The engine enumerates one such noise in each node, not two."""
+        for step in form.atoms(ex.Less, sympy.floor):
+            for source in self.symbols.among(step).values():
+                law = self.laws.get(source)
+                if law and not law.finite:
+                    return True
         return False
-    points = np.random.default_rng(0).uniform(0.2, 1.2, (len(counts) + 1, 1, 4))
-    moved = np.arange(len(repeated) + 1)[:, None] - 1
-    inputs = {
-        name: point + (moved == repeated.index(name)) * points[-1] if name in repeated else point
-        for name, point in zip(counts, points, strict=False)
-    }
-    values = evaluate(form, inputs)
-    return values.dtype != object and bool(np.isclose(values[1:], values[0], 1e-11, 1e-13).all(axis=1).any())
-
-
-def simplified(form: Expr) -> Expr:
-    """An equal expression in as few names as bounded work can find."""
-    if terms(form) > MAX_TERMS:
-        return form
-    options = [form, sympy.expand(form)]
-    if not ex.exceeds(form, 60) and terms(form) < 50 and not form.has(ex.If, ex.Less, ex.Equal, ex.rank, ex.quantile):
-        options.append(sympy.cancel(options[1]))
-        if form.has(sympy.cos):  # as 1 - sin**2; trigsimp factorises, which has no bound
-            options.append(sympy.expand(TR6(options[1])))
-    return min(options, key=lambda option: len(ex.names(option)))
-
-
-def terms(expr: Expr) -> float:
-    """A bound on the terms that expanding the expression goes through."""
-    inner = [terms(arg) for arg in expr.args]
-    if expr.is_Mul:
-        return min(math.prod(inner), 1e9)
-    if expr.is_Pow and expr.exp.is_Rational:
-        return min(max(inner[0], 1.2) ** min(math.ceil(abs(expr.exp)), 30), 1e9) if expr.base.args else 1
-    return float(sum(inner)) or 1

@@ -7,7 +7,8 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -16,57 +17,57 @@ from noiseid.model.errors import NoiseIdError, listing, suggestion
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Rule
-from noiseid.model.model import Model, reach
+from noiseid.model.model import Model, Name, reach
 from noiseid.model.query import Action, Function, Hard, SemiSoft, Soft, World
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.language import check_labels, fresh_names, unknown_level
-from noiseid.symbolic.syntax import Reader, tree
+from noiseid.symbolic.syntax import ExpressionBuilder, tree
 
-Interventions = Mapping[Any, Any] | str | Iterable[Any] | None
+Interventions: TypeAlias = Mapping[Any, Any] | str | Iterable[Name] | None
+"""A mapping from variables to values, `Hard`, `SemiSoft` or `Soft`; or statements such as "X = 1", or bare names."""
+PerRow: TypeAlias = Callable[[str, Any], Array]
+"""Turns a variable's values, one for each row, into a column."""
 
-_STATEMENT = re.compile(r"\s*(`(?:[^`\\]|\\.)*`|[^`]+?)\s*(:=|<-|=)(.*)", re.DOTALL)
+_STATEMENT = re.compile(r"\s*(?P<name>`(?:[^`\\]|\\.)*`|[^`]+?)\s*(?P<sign>:=|<-|=)(?P<rest>.*)", re.DOTALL)
 
 
-def world(model: Model, do: Interventions, column: Callable[[str, Any], Array] | None = None) -> World:
-    """Check the interventions. `column` turns a variable's values, one per row, into an array."""
+def world(model: Model, do: Interventions, per_row: PerRow | None = None) -> World:
+    """The world of these interventions, once they are checked."""
     actions: dict[str, Action] = {}
     for name, given in do.items() if isinstance(do, Mapping) else _statements(model, do):
         name = model.variable(name, "intervene on")
-        action = _action(model, name, given, column or (lambda _, values: np.asarray(values)))
+        action = _action(model, name, given, per_row)
         if actions.setdefault(name, action).text != action.text:
             raise NoiseIdError(f"{name} has two interventions: {actions[name].text} and {action.text}. Keep one.")
+    after = World(actions)
     for name, action in actions.items():
-        added = set(new_parents(model, actions, name)) - set(model.parents[name])
-        if added and name in reach(added, lambda other: new_parents(model, actions, other)):
+        added = set(after.parents(model, name)) - set(model.parents[name])
+        if added and name in reach(added, partial(after.parents, model)):
             raise NoiseIdError(
                 f"{action.text} makes a cycle: {name} would be a cause of its own new parent, "
                 f"{listing(sorted(added), joint='or')}. Use {name} <- ... to read observed values instead."
             )
-    return actions
+    return after
 
 
-def new_parents(model: Model, actions: World, name: str) -> tuple[str, ...]:
-    """A variable's parents in the graph after the interventions."""
-    action = actions.get(name)
-    if action is None:
-        return model.parents[name]
-    read = action.rule.parents if action.kind == "soft" and action.rule else ()
-    return tuple(p for parent in read for p in (model.parents[name] if parent == name else [parent]))
-
-
-def _statements(model: Model, do: Any) -> Iterator[tuple[Any, Any]]:
-    for statement in () if do is None else [do] if isinstance(do, str | int | sympy.Symbol) else do:
-        match = None if str(statement) in model.parents else _STATEMENT.fullmatch(str(statement))
-        if match is None:
-            yield printing.unquote(str(statement).strip()), Hard()
+def _statements(model: Model, do: Any) -> Iterator[tuple[str, Hard | SemiSoft | Soft]]:
+    if do is None:
+        return
+    for statement in map(str, [do] if isinstance(do, str | int | sympy.Symbol) else do):
+        match = _STATEMENT.fullmatch(statement)
+        if match is None or statement in model.parents:
+            yield printing.unquote(statement.strip()), Hard()
             continue
-        name, rest = model.variable(printing.unquote(match[1]), "intervene on"), match[3].strip()
-        if match[2] == "=":
+        name = model.variable(printing.unquote(match["name"]), "intervene on")
+        rest = match["rest"].strip()
+        if match["sign"] == "=":
             yield name, Hard(constant(model, name, rest))
+        elif match["sign"] == ":=":
+            yield name, Soft(rest)
         else:
-            yield name, (Soft if match[2] == ":=" else SemiSoft)(rest)
+            yield name, SemiSoft(rest)
 
 
 def observations(model: Model, statements: Iterable[str]) -> dict[str, Any]:
@@ -74,10 +75,11 @@ def observations(model: Model, statements: Iterable[str]) -> dict[str, Any]:
     unit: dict[str, Any] = {}
     for statement in statements:
         match = _STATEMENT.fullmatch(statement)
-        if match is None or match[2] != "=":
+        if match is None or match["sign"] != "=":
             raise NoiseIdError(f"Write an observed value as X=1, and not as {statement!r}.")
-        name = model.variable(printing.unquote(match[1]), "observe")
-        if unit.setdefault(name, value := constant(model, name, match[3].strip())) != value:
+        name = model.variable(printing.unquote(match["name"]), "observe")
+        value = constant(model, name, match["rest"].strip())
+        if unit.setdefault(name, value) != value:
             raise NoiseIdError(f"{name} is given two values. Keep one.")
     return unit
 
@@ -90,50 +92,68 @@ def constant(model: Model, name: str, text: str) -> Any:
     if text.lower() in ("true", "false"):
         return int(text.lower() == "true")
     try:
-        reader = Reader(model.params, iter(()))
-        value = ex.lower(reader.expression(tree(text, "expr")))
+        return ex.lower(ExpressionBuilder(model.params, iter(())).expression(tree(text, "expr")))
     except (NoiseIdError, StopIteration) as error:
-        words = set(re.findall(r"\w+", text))
-        if model.known_kind(name) is None and text and not words & model.parents.keys() and not text.startswith("="):
+        if model.known_kind(name) is None and _may_be_label(model, text):
             return text
         raise NoiseIdError(
             f"Cannot set {name} to {text!r}: after = comes a number, a level or a declared param. For a "
             f"function of observed values write {name} <- ..., and for a new equation {name} := ..."
         ) from error
-    return value
 
 
-def _action(model: Model, name: str, given: Any, column: Callable[[str, Any], Array]) -> Action:
-    shown = printing.quote(name)
+def _may_be_label(model: Model, text: str) -> bool:
+    names_a_variable = any(word in model.parents for word in re.findall(r"\w+", text))
+    return bool(text) and not names_a_variable and not text.startswith("=")
+
+
+def _action(model: Model, name: str, given: Any, per_row: PerRow | None) -> Action:
     if not isinstance(given, Hard | SemiSoft | Soft):
-        given = Soft(given) if callable(given) and not isinstance(given, sympy.Basic) else Hard(_present(name, given))
+        is_code = callable(given) and not isinstance(given, sympy.Basic)
+        given = Soft(given) if is_code else Hard(_present(name, given))
+    if (
+        isinstance(given, Hard)
+        and isinstance(given.value, sympy.Basic)
+        and ex.names(given.value) & model.parents.keys()
+    ):
+        given = SemiSoft(given.value)
+    shown = printing.quote(name)
     if isinstance(given, Hard):
-        value = given.value
-        if isinstance(value, sympy.Basic) and ex.names(value) & model.parents.keys():
-            return _action(model, name, SemiSoft(value), column)
-        if value is None:
-            return Action("hard", f"{shown} = any value")
-        if np.ndim(value):
-            return Action("hard", f"{shown} = one value per row", column(name, value))
-        if shape := model.kind(name).shape:
-            raise NoiseIdError(f"{name} has the shape {shape}, so set it to an array of that shape.")
-        value = level(model, name, _present(name, value))
-        return Action("hard", f"{shown} = {value}", value)
-    soft, rule = isinstance(given, Soft), given.rule
-    if rule is None:
-        built: Rule = Function(model.parents[name], model.noises(name)) if soft else Function((name,))
-        text = "any equation" if soft else "any function"
-    elif isinstance(rule, str | sympy.Basic | numbers.Number):
-        built = _equation(model, name, rule, soft)
-        text = str(built)
-    elif isinstance(rule, Mapping):
-        table = {level(model, name, old): new for old, new in rule.items()}
-        built, text = _function(name, lambda value: table.get(value, value)), f"{dict(rule)}"
-    elif callable(rule):
-        built, text = _function(name, rule), f"{getattr(rule, '__name__', 'f').strip('<>')}({shown})"
-    else:
-        raise NoiseIdError(f"The intervention on {name} must be an expression, a mapping or a callable.")
-    return Action("soft" if soft else "semi-soft", f"{shown} {':=' if soft else '<-'} {text}", rule=built)
+        value, text = _value(model, name, given.value, per_row)
+        return Action("hard", f"{shown} = {text}", value)
+    rule, text = _rule(model, name, given.rule, isinstance(given, Soft))
+    if isinstance(given, Soft):
+        return Action("soft", f"{shown} := {text}", rule=rule)
+    return Action("semi-soft", f"{shown} <- {text}", rule=rule)
+
+
+def _value(model: Model, name: str, value: Any, per_row: PerRow | None) -> tuple[Any, str]:
+    """A hard intervention's value, and how to show it."""
+    if value is None:
+        return None, "any value"
+    if np.ndim(value):
+        return per_row(name, value) if per_row else np.asarray(value), "one value per row"
+    if shape := model.kind(name).shape:
+        raise NoiseIdError(f"{name} has the shape {shape}, so set it to an array of that shape.")
+    value = level(model, name, _present(name, value))
+    return value, str(value)
+
+
+def _rule(model: Model, name: str, given: Any, soft: bool) -> tuple[Rule, str]:
+    """Any other intervention's rule, and how to show it."""
+    if given is None and soft:
+        return Function(model.parents[name], model.noises(name)), "any equation"
+    if given is None:
+        return Function((name,)), "any function"
+    if isinstance(given, str | sympy.Basic | numbers.Number):
+        equation = _equation(model, name, given, soft)
+        return equation, str(equation)
+    if isinstance(given, Mapping):
+        table = {level(model, name, old): new for old, new in given.items()}
+        return _function(name, lambda value: table.get(value, value)), str(dict(given))
+    if callable(given):
+        return _function(name, given), f"{getattr(given, '__name__', 'f').strip('<>')}({printing.quote(name)})"
+    raise NoiseIdError(f"The intervention on {name} must be an expression, a mapping or a callable.")
 
 
 def _present(name: str, value: Any) -> Any:
@@ -157,8 +177,11 @@ def scalar(value: Any) -> Any:
 
 def level(model: Model, name: str, value: Any) -> Any:
     """The variable's own spelling of a value. Refuses one that it cannot take."""
-    kind, value = model.known_kind(name), scalar(value)
-    if kind is None or value in kind.levels or (kind.type in ("ordered", "categorical") and not kind.levels):
+    kind = model.known_kind(name)
+    value = scalar(value)
+    if kind is None or value in kind.levels:
+        return value
+    if kind.type in ("ordered", "categorical") and not kind.levels:  # data will show them
         return value
     if kind.labelled:
         text = f"{value:g}" if isinstance(value, float) else str(value).strip().casefold()
@@ -182,48 +205,59 @@ def _function(name: str, function: Callable[[Any], Any]) -> Rule:
             return function(float(value))
 
     def apply(inputs: Columns) -> Array:
-        if inputs[name].ndim > 1:
-            return np.stack([function(value.copy()) for value in inputs[name]])
-        results = np.array([scalar(each(value)) for value in inputs[name].tolist()], object)
-        plain = inputs[name].dtype != object and not any(isinstance(result, str) for result in results)
-        return results.astype(float) if plain else results
+        values = inputs[name]
+        if values.ndim > 1:
+            return np.stack([function(value.copy()) for value in values])
+        results = np.array([scalar(each(value)) for value in values.tolist()], object)
+        in_floats = values.dtype != object and not any(isinstance(result, str) for result in results)
+        return results.astype(float) if in_floats else results
 
     return Function((name,), function=apply)
 
 
-def _equation(model: Model, name: str, rule: Any, soft: bool) -> Equation:
+def _equation(model: Model, name: str, given: Any, soft: bool) -> Equation:
+    """A soft intervention's equation may use the model's noises, and draw new ones."""
     noises: dict[str, Law | None] = {}
     if soft:
         noises = {noise: model.noises(users[0])[noise] for noise, users in model.users.items()}
         noises |= model.noises(name)
     known: Any = ChainMap(model.parents, noises, dict.fromkeys(model.params))  # type: ignore[arg-type]
-    if isinstance(rule, str):
-        fresh = fresh_names(f"{name}_new", {*noises})
-        reader = Reader(known, fresh, {"flip": lambda variable: _flip(model, variable)})
-        expr, read = reader.expression(tree(rule, "expr")), list(reader.read)
-        if reader.noises and not soft:
-            raise NoiseIdError(f"{name} <- reads only observed values. For a random draw write {name} := ...")
+    drawn: Mapping[str, Law] = {}
+    if isinstance(given, str):
+        unused = (each for each in fresh_names(f"{name}_new", set()) if each not in known and not model.users_of(each))
+        reader = ExpressionBuilder(known, unused, {"flip": partial(_flip, model)})
+        expr = reader.expression(tree(given, "expr"))
+        read = list(reader.read)
         drawn = reader.noises
     else:
-        expr, drawn = ex.adopt(ex.lift(scalar(rule)) if isinstance(rule, numbers.Number) else rule), {}
+        expr = ex.adopt(ex.lift(scalar(given)) if isinstance(given, numbers.Number) else given)
         read = sorted(ex.names(expr))
-        if unknown := [symbol for symbol in read if symbol not in known]:
-            raise NoiseIdError(f"{unknown[0]!r} is no variable, noise or param.{suggestion(unknown[0], known)}")
+    if drawn and not soft:
+        raise NoiseIdError(f"{name} <- reads only observed values. For a random draw write {name} := ...")
+    if unknown := [symbol for symbol in read if symbol not in known]:
+        raise NoiseIdError(f"{unknown[0]!r} is no variable, noise or param.{suggestion(unknown[0], known)}")
     check_labels(expr, model.kinds)
     used = {noise: noises[noise] for noise in read if noise in noises}
-    for noise, law in used.items():
+    parents = tuple(variable for variable in read if variable in model.parents)
+    source = given.strip() if isinstance(given, str) else ""
+    return Equation(_as_users_see(expr, used), parents, {**used, **drawn}, source)
+
+
+def _as_users_see(expr: ex.Expr, noises: Mapping[str, Law | None]) -> ex.Expr:
+    """The expression with each ranked noise read as its rank."""
+    for noise, law in noises.items():
         if law and law.shape:
             raise NoiseIdError(f"{noise} is not a single number, so an equation cannot use it.")
         if law and law.ranked:
             expr = ex.substitute(expr, {noise: ex.rank(ex.symbol(noise), ex.label(law.family), *law.args)})
-    parents = tuple(variable for variable in read if variable in model.parents)
-    return Equation(expr, parents, used | drawn, rule.strip() if isinstance(rule, str) else "")
+    return expr
 
 
 def _flip(model: Model, variable: ex.Expr) -> ex.Expr:
     name = getattr(variable, "name", "")
     levels = model.kind(name).levels or (0, 1)
-    if name not in model.parents or len(levels) != 2 or not model.kinds.get(name, Kind("count")).discrete:
+    may_be_discrete = model.kinds.get(name, Kind("count")).discrete
+    if name not in model.parents or len(levels) != 2 or not may_be_discrete:
         raise NoiseIdError(f"flip swaps the two levels of a variable, and {variable} is {model.kind(name)}.")
-    a, b = (ex.adopt(ex.lift(each)) for each in levels)
-    return ex.If(ex.Equal(variable, a), b, ex.If(ex.Equal(variable, b), a, sympy.nan))
+    first, second = (ex.adopt(ex.lift(each)) for each in levels)
+    return ex.If(ex.Equal(variable, first), second, ex.If(ex.Equal(variable, second), first, sympy.nan))

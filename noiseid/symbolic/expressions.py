@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from noiseid.model.errors import NoiseIdError
+from noiseid.model.errors import Undecided
 
 Expr: TypeAlias = Any
 
@@ -165,7 +165,7 @@ def truth(a: Expr) -> Expr:
 def build(function: Any, *args: Expr) -> Expr:
     """Apply a function. Refuses a power that would take long to work out; gives NaN where undefined."""
     if function in (sympy.exp, sympy.Pow) and _power_too_large(*args):
-        raise NoiseIdError(
+        raise Undecided(
             f"A power is too large to work out exactly: exponents stop at {MAX_EXPONENT:,}, "
             f"and results at {MAX_BITS:,} bits."
         )
@@ -235,7 +235,7 @@ def lower(expr: Expr) -> Any:
     if expr.is_number and (expr.is_Number or expr.has(sympy.Float) or exceeds(expr, MAX_CONSTANT_TERMS)):
         return float(expr)
     if exceeds(expr, MAX_TERMS):
-        raise NoiseIdError(f"The symbolic answer would exceed {MAX_TERMS:,} terms. Give numbers for the symbols.")
+        raise Undecided(f"The symbolic answer would exceed {MAX_TERMS:,} terms. Give numbers for the symbols.")
     return expr
 
 
@@ -278,3 +278,8 @@ def export(expr: Expr) -> Expr:
     """An expression of ours in sympy's own functions, and in symbols with no assumptions."""
     expr = expr.replace(lambda part: hasattr(part, "standard"), lambda part: part.standard())
     return expr.xreplace({atom: sympy.Symbol(atom.name) for atom in expr.free_symbols})
+
+
+def private(name: str, number: int) -> str:
+    """A further name for a variable, which no model's text can hold. It is only ever looked up, never taken apart."""
+    return f"{name}\0{number}"

@@ -3,11 +3,11 @@
 `roots`, `inverse` and `crossings` solve for the noise. The others find breakpoints, where the expression may jump
 or bend. These are of two kinds:
 
-- At a *branch point*, a comparison, `if`, `abs`, `max` or `min` changes its branch. `forks` lists them.
-- At a *rounding step*, the argument of `floor` or `%` passes a whole number. There is no end to these, so `stairs`
-  lists the arguments.
+- At a *branch point*, a comparison, `if`, `abs`, `max` or `min` changes its branch. `branch_points` lists them.
+- At a *rounding step*, the argument of `floor` or `%` passes a whole number. There is no end to these, so
+  `floor_arguments` lists the arguments.
 
-`kinks` lists all the breakpoints, which it can do only where there is no rounding step.
+`breakpoints` lists all the breakpoints, which it can do only where there is no rounding step.
 
 Roots and breakpoints are only candidates: the caller checks each by substitution.
 """
@@ -87,15 +87,15 @@ def inverse(expr: Expr, noise: str) -> Expr | None:
 
 
 @lru_cache(maxsize=2**14)
-def kinks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
+def breakpoints(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     """Formulas for all breakpoints; None if there is no closed form, or no end to them."""
-    if stairs(expr, noise):
+    if floor_arguments(expr, noise):
         return None
-    return forks(expr, noise)
+    return branch_points(expr, noise)
 
 
 @lru_cache(maxsize=2**14)
-def forks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
+def branch_points(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     """Formulas for the branch points, and not the rounding steps; None if there is no closed form."""
     found = []
     for branching in sorted(expr.atoms(*_BRANCHING), key=sympy.default_sort_key):
@@ -110,7 +110,7 @@ def forks(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     return tuple(dict.fromkeys(found))
 
 
-def stairs(expr: Expr, noise: str) -> list[Expr]:
+def floor_arguments(expr: Expr, noise: str) -> list[Expr]:
     """The functions of the noise that are rounded down. There is a rounding step wherever one of them is whole."""
     floors = _with_steps(expr).atoms(ex.step)
     return [floor.args[0] for floor in floors if floor.has(ex.symbol(noise))]
@@ -173,7 +173,7 @@ def _solve(expr: Expr, unknown: Expr, value: Expr) -> list[Expr] | None:
 def _solve_affine(expr: Expr, unknown: Expr, value: Expr) -> list[Expr] | None:
     """None unless the expression is affine in the unknown."""
     coefficient = slope(expr, unknown.name)
-    if stairs(expr, unknown.name) or coefficient.has(unknown):
+    if floor_arguments(expr, unknown.name) or coefficient.has(unknown):
         return None
     intercept = ex.substitute(expr, {unknown.name: sympy.S.Zero})
     return [(value - intercept) / coefficient]

@@ -22,7 +22,7 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.laws import checked
 from noiseid.symbolic.printing import quote, unquote
-from noiseid.symbolic.syntax import Reader, names_in, number, tree
+from noiseid.symbolic.syntax import ExpressionBuilder, names_in, number, tree
 
 MAX_CHARACTERS = 20_000_000
 
@@ -161,7 +161,7 @@ def _laws(lines: list[Any], params: Collection[str]) -> dict[str, Law]:
 
 def _law(call: Any, params: Collection[str]) -> Law:
     """The law that follows a `~`."""
-    reader = Reader(params, fresh=map(str, count()))
+    reader = ExpressionBuilder(params, fresh=map(str, count()))
     reader.expression(call)  # to count the laws in it
     if call.data not in ("call", "table") or len(reader.noises) != 1 or call.children[0].islower():
         raise NoiseIdError("After ~ comes a single law, such as Normal(0, 1).")
@@ -190,7 +190,7 @@ def _equations(
     for line in lines:
         with _located(line):
             (name,) = _subjects(line)
-            reader = Reader(known, fresh_names(name, taken))
+            reader = ExpressionBuilder(known, fresh_names(name, taken))
             expr = reader.expression(line.children[1])
             if name in equations:
                 raise NoiseIdError(f"{name} has two equations. Keep one.")

@@ -103,7 +103,7 @@ def _refuse_arithmetic_on_labels(expr: Expr) -> None:
 
 
 @dataclass
-class Reader(lark.Transformer[lark.Token, Expr]):
+class ExpressionBuilder(lark.Transformer[lark.Token, Expr]):
     """Builds one expression, noting the names that it reads and the noises that its laws bring.
 
     lark calls the method that has the name of a rule in `model.lark`, with that rule's parts already built.

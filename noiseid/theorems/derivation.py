@@ -11,33 +11,33 @@ from sympy.printing.latex import latex_escape
 
 from noiseid.inference.formulas import derive
 from noiseid.model.errors import NoiseIdError, listing
-from noiseid.planning.network import variable
-from noiseid.planning.plan import Plan
-from noiseid.planning.shrinking import simplified
+from noiseid.model.query import Ref
+from noiseid.planning.requisites import Requisites
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.expressions import Expr
+from noiseid.symbolic.simplification import simplified
 
 
-def steps(plan: Plan, unit: Mapping[str, Any]) -> tuple[str, str]:
+def steps(plan: Requisites, unit: Mapping[str, Any]) -> tuple[str, str]:
     """A primed name is a counterfactual value. With a unit's values, the last step puts them in."""
     try:
         found = derive(plan.network)
     except NoiseIdError as error:
         return f"No derivation. {error}", ""
-    actions, nodes = plan.query.worlds[-1], plan.network.nodes
-    primed = {at: ex.symbol(variable(at) + "'") for at in found.values if at != variable(at)}
-    lines: list[tuple[str, Expr, Expr]] = [("Abduction", ex.symbol(n), form) for n, form in found.noises.items()]
-    for at, form in found.values.items():
-        name = variable(at)
-        if at in nodes and nodes[at].original and name in actions and at in primed:  # what a shift starts from
-            primed[at] = ex.symbol(f"{name}_unshifted'")
-        if at in nodes:
-            inputs = {parent: primed.get(source, ex.symbol(source)) for parent, source in nodes[at].inputs.items()}
-            form = ex.substitute(nodes[at].rule.expr, inputs)  # type: ignore[attr-defined]
-        lines.append(
-            ("Action" if name in actions and at in primed else "Prediction", primed.get(at, ex.symbol(at)), form)
-        )
+    world, nodes = plan.query.world, plan.network.nodes
+
+    def shown(ref: Ref) -> Expr:
+        if ref.factual or ref not in found.values:
+            return ex.symbol(ref.name)
+        return ex.symbol(f"{ref.name}'" if ref.world == world else f"{ref.name}_unshifted'")
+
+    lines: list[tuple[str, Expr, Expr]] = [("Abduction", shown(noise), form) for noise, form in found.noises.items()]
+    for ref, form in found.values.items():
+        node = nodes.get(ref)
+        if node and node.equation:
+            form = ex.substitute(node.equation.expr, {name: shown(source) for name, source in node.inputs.items()})
+        lines.append(("Action" if ref.name in world.actions and not ref.factual else "Prediction", shown(ref), form))
     lines += [("Answer", ex.symbol(f"{name}'"), form) for name, form in found.outputs.items()]
     values = {name: ex.adopt(ex.lift(value)) for name, value in unit.items()}
     for name, form in found.outputs.items() if unit else ():

@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from noiseid.checking.verdicts import FAILED, UNDECIDED, VACUOUS, Finding, Violation, require
+from noiseid.checking.verdicts import FAILED, UNDECIDED, VACUOUS, Judgement, Violation, ensure
+from noiseid.data.forms import wrap
 from noiseid.inference.formulas import derive
-from noiseid.inference.solving import Evidence, solve
+from noiseid.inference.outcome import Outcome
+from noiseid.model.confounding import project
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.model import Model
 from noiseid.model.numbers import close, floats
-from noiseid.model.projection import project
 from noiseid.model.query import Function, Query, World
-from noiseid.planning.plan import Plan
+from noiseid.planning.requisites import Requisites
+from noiseid.questions.question import Question
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.laws import support
 from noiseid.theorems import statements
-from noiseid.theorems.oracle import Answer, Oracle, count, every_unit
+from noiseid.theorems.oracle import Actions, Answer, Oracle, count, every_unit
 from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, needs, same
 from noiseid.theorems.witness import Witness, shape, written
 
@@ -43,7 +45,7 @@ SAMPLE = 500
 class Inspection:
     """`plan` holds the model and the question. A hard intervention with no value stands for any."""
 
-    plan: Plan
+    plan: Requisites
     seed: int = 0
 
     @property
@@ -71,20 +73,20 @@ class Inspection:
         values = (action.value for action in self.oracle.actions.values())
         return all(isinstance(rule, Equation) for rule in self.rules) and not any(map(np.ndim, values))
 
-    def _set(self, value: Callable[[str], Any]) -> World:
+    def _set(self, value: Callable[[str], Any]) -> Actions:
         return {
             name: replace(action, value=value(name)) if action.kind == "hard" and action.value is None else action
             for name, action in self.oracle.actions.items()
         }
 
-    def _plan(self, actions: World) -> Plan:
-        return Plan(self.model, Query(({}, actions), self.plan.query.targets), self.plan.observed)
+    def _plan(self, actions: Actions) -> Requisites:
+        return Requisites(self.model, Query.of(World(actions), self.plan.query.targets), self.plan.observed)
 
     @cached_property
-    def symbolic_plan(self) -> Plan:
+    def symbolic_plan(self) -> Requisites:
         return self._plan(self._set(lambda name: ex.symbol(f"{name}'")))
 
-    def _case(self, units: Columns, others: Columns, actions: World | None = None) -> Case:
+    def _case(self, units: Columns, others: Columns, actions: Actions | None = None) -> Case:
         mechanisms: Any = self.oracle.mechanisms
         if exact := self.exact and all(values.dtype == object for values in units.values()):
             mechanisms = {name: rule.exactly for name, rule in mechanisms.items()}
@@ -98,15 +100,19 @@ class Inspection:
             actions = {n: replace(a, rule=getattr(a.rule, "exactly", None)) for n, a in actions.items()}
         return self._asking(Oracle(mechanisms, actions), factual, units, others, plan)
 
-    def _asking(self, oracle: Oracle, factual: Columns, units: Columns, others: Columns, plan: Plan) -> Case:
+    def _asking(self, oracle: Oracle, factual: Columns, units: Columns, others: Columns, plan: Requisites) -> Case:
         evidence = {name: factual[name][0] for name in self.observed}
         ask = partial(self._ask, oracle.actions, evidence)
         return Case(oracle, plan.query.targets, evidence, units, others, needs(plan)[:2], ask)
 
-    def _ask(self, actions: World, evidence: Mapping[str, Any], targets: tuple[str, ...]) -> Answer:
-        unit = {name: value[None] if np.ndim(value) else value for name, value in evidence.items()}
-        seen = Evidence(1, self.plan.observed, unit.__getitem__, unit)
-        return Answer.of(solve(project(self.model), Query(({}, actions), targets), seen, seed=self.seed)[0])
+    def _ask(self, actions: Actions, evidence: Mapping[str, Any], targets: tuple[str, ...]) -> Answer:
+        return Answer.of(self._outcome(actions, evidence, targets))
+
+    def _outcome(self, actions: Actions, evidence: Mapping[str, Any], targets: tuple[str, ...]) -> Outcome:
+        seen = {name: values for name, values in evidence.items() if name not in self.model.latent}
+        rows = wrap(self.model, seen)
+        question = Question(project(self.model), Query.of(World(actions), targets), rows, self.plan.observed)
+        return question.answer(seed=self.seed, watching=False).outcome
 
     @cached_property
     def symbols(self) -> Case | None:
@@ -115,7 +121,7 @@ class Inspection:
                 units, others = (
                     {noise: np.array([ex.symbol(noise + mark)]) for noise in self.oracle.noises} for mark in ("", "\0")
                 )
-                return self._case(units, others, self.symbolic_plan.query.worlds[1])
+                return self._case(units, others, self.symbolic_plan.query.world.actions)
         return None
 
     @cached_property
@@ -160,7 +166,7 @@ class Inspection:
             else:
                 settings = {f"{n}'": case.after[n] for n in case.oracle.actions}
                 values = evaluate(formula, {**case.factual, **settings}, bool(self.population))
-            require(same(np.resize(values, count(case.units)), case.after[name]), f"{name}'s formula is wrong.")
+            ensure(same(np.resize(values, count(case.units)), case.after[name]), f"{name}'s formula is wrong.")
         return bool(self.formulas)
 
     def engine_agrees(self, case: Case) -> bool:
@@ -175,19 +181,18 @@ class Inspection:
             evidence = dict(zip(self.observed, row, strict=True))
             right = case.oracle.enumerate(*self.population, evidence, case.targets)
             found = self._ask(case.oracle.actions, evidence, case.targets)
-            require(right.matches(found), f"Given {written(evidence)}, the engine gives {found}, and not {right}.")
+            ensure(right.matches(found), f"Given {written(evidence)}, the engine gives {found}, and not {right}.")
         return True
 
     def _calibrated(self, case: Case) -> bool:
         """A certain answer is the unit's own. An uncertain one's errors are within chance, and follow no column."""
-        seen = Evidence(count(case.units), self.plan.observed, case.factual.__getitem__)
         actions = {
             n: replace(a, value=case.after[n]) if np.ndim(a.value) else a for n, a in case.oracle.actions.items()
         }
-        outcome = solve(project(self.model), Query(({}, actions), case.targets), seen, seed=self.seed)[0]
+        outcome = self._outcome(actions, case.factual, case.targets)
         for name, values in outcome.values.items():
-            truth, sure = case.after[name], ~np.isin(np.arange(seen.rows), outcome.row[outcome.doubtful(name)])
-            require(same(values[outcome.starts][sure], truth[sure]), f"The engine is certain of a wrong {name}.")
+            truth, sure = case.after[name], ~np.isin(np.arange(count(case.units)), outcome.row[outcome.doubtful(name)])
+            ensure(same(values[outcome.starts][sure], truth[sure]), f"The engine is certain of a wrong {name}.")
             if truth.ndim > 1 or sure.all():
                 continue
             middle, below = _middle(truth), _lower(values, truth)
@@ -197,10 +202,10 @@ class Inspection:
             error, spread = _lower(truth, truth) - chance, np.sqrt(1 + (chance * (1 - chance)).sum())
             columns = [case.factual[column] for column in self.observed if case.factual[column].ndim == 1]
             for signs in 1, *(2 * _lower(column, column) - 1 for column in columns):
-                require(abs((error * signs).sum()) < 5 * spread, f"The law of {name} is off by over 5 standard errors.")
+                ensure(abs((error * signs).sum()) < 5 * spread, f"The law of {name} is off by over 5 standard errors.")
         return True
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Judgement]:
         planned, most = len(self.plan.stages[0].depends_on), statements.most_witnesses(self.oracle)
         own_models = {
             statements.theorem_2_if: "the witness model",
@@ -215,7 +220,7 @@ class Inspection:
                 yield from self._by_symbols(claim, statement) or _judge(claim, statement, lambda: self.numbers)
         yield from _judge(ENGINE, self.engine_agrees, lambda: self.numbers)
 
-    def _by_symbols(self, claim: str, statement: Callable[[Case], bool]) -> list[Finding]:
+    def _by_symbols(self, claim: str, statement: Callable[[Case], bool]) -> list[Judgement]:
         """Nothing where symbols do not decide: a difference that does not simplify may still be 0."""
         with suppress(Violation, NoiseIdError, RecursionError):
             if self.symbols:
@@ -223,17 +228,17 @@ class Inspection:
         return []
 
 
-def _judge(claim: str, statement: Callable[[Case], bool], source: Callable[..., tuple[str, Case]]) -> list[Finding]:
+def _judge(claim: str, statement: Callable[[Case], bool], source: Callable[..., tuple[str, Case]]) -> list[Judgement]:
     method = "nothing"
     try:
         method, case = source()
         return [_finding(claim, method, statement(case))]
     except (Violation, NoiseIdError) as error:
-        return [Finding(claim, method, FAILED if isinstance(error, Violation) else UNDECIDED, str(error))]
+        return [Judgement(claim, method, FAILED if isinstance(error, Violation) else UNDECIDED, str(error))]
 
 
-def _finding(claim: str, method: str, applies: bool) -> Finding:
-    return Finding(claim, method) if applies else Finding(claim, "nothing", VACUOUS)
+def _finding(claim: str, method: str, applies: bool) -> Judgement:
+    return Judgement(claim, method) if applies else Judgement(claim, "nothing", VACUOUS)
 
 
 def _infinite(values: Array) -> Array:

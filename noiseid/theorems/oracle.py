@@ -17,11 +17,12 @@ import numpy as np
 
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Rule
-from noiseid.model.query import World
+from noiseid.model.query import Action
 
 if TYPE_CHECKING:
-    from noiseid.inference.batch import Outcome
+    from noiseid.inference.outcome import Outcome
 
+Actions = Mapping[str, Action]
 Atoms = Mapping[str, Mapping[Any, Any]]
 """For each noise, its values with their weights."""
 
@@ -95,7 +96,7 @@ class Oracle:
     """A model and its interventions. `units` always holds one column for each noise."""
 
     mechanisms: Mapping[str, Rule]
-    actions: World
+    actions: Actions
 
     @cached_property
     def noises(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from hypothesis import configuration
 from hypothesis.errors import NoSuchExample
 
-from noiseid.checking.verdicts import FAILED, HOLDS, VACUOUS, Finding, Report, Violation, require
+from noiseid.checking.verdicts import FAILED, HOLDS, VACUOUS, Judgement, Report, Violation, ensure
 from noiseid.model.query import Function
 from noiseid.theorems.oracle import Answer, Oracle, fitting
 from noiseid.theorems.problem import Problem
@@ -85,14 +85,14 @@ class Trial:
         for oracle, columns in (stubbed, plan.columns), (problem.oracle, self.plans[-1].columns):
             evidence = {name: problem.evidence[name] for name in columns}
             planned = oracle.enumerate(*problem.population, evidence, problem.targets)
-            require(full.matches(planned), f"They give {planned}, and the whole model gives {full}.")
+            ensure(full.matches(planned), f"They give {planned}, and the whole model gives {full}.")
         return True
 
     def engine_agrees(self) -> bool:
         right, found = self.problem.answer, self.engine(self.problem, self.problem.targets)
         # Two uniform noises can meet in one piece of evidence, and the engine then samples.
         sampled = self.problem.family == "threshold" and np.isfinite(found.draws)
-        require(
+        ensure(
             right.fits(found) if sampled else right.matches(found), f"The engine gives {found}, and the oracle {right}."
         )
         return True
@@ -139,10 +139,10 @@ def search(
         return bool(broken)
 
     if not claims or (problem := smallest(problems(), breaks, models, seed)) is None:
-        return Report(tuple(Finding(c, f"{tried[c]:,} models", HOLDS if tried[c] else VACUOUS) for c in claims))
+        return Report(tuple(Judgement(c, f"{tried[c]:,} models", HOLDS if tried[c] else VACUOUS) for c in claims))
     trial = Trial(problem, planner, engine)
     found = {
-        c: Finding(c, "a shrunk model", FAILED, f"{problem}\n{why}") for c in claims if (why := complaint(c, trial))
+        c: Judgement(c, "a shrunk model", FAILED, f"{problem}\n{why}") for c in claims if (why := complaint(c, trial))
     }
     rest = search(planner, engine, models, seed, [claim for claim in claims if claim not in found], progress)
     found |= {finding.claim: finding for finding in rest.findings}
@@ -163,10 +163,10 @@ def refutes_theorem_2(problem: Problem) -> bool:
     )
 
 
-def printed_theorem_2() -> Finding:
+def printed_theorem_2() -> Judgement:
     """The paper says that a variable is affected if an ancestor is intervened on. It passes by being refuted."""
     claim = "Theorem 2, if, as printed"
     if (problem := smallest(pairs(), refutes_theorem_2, 2_000, seed=0)) is None:
-        return Finding(claim, "every pair", FAILED, "No counterexample was found, though one exists.")
+        return Judgement(claim, "every pair", FAILED, "No counterexample was found, though one exists.")
     why = "Y depends on X, yet keeps both its value for this unit and its law in the population."
-    return Finding(claim, "a shrunk model", "false, as expected", f"{problem}\n{why}")
+    return Judgement(claim, "a shrunk model", "false, as expected", f"{problem}\n{why}")

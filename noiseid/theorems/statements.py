@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noiseid.checking.verdicts import require
+from noiseid.checking.verdicts import ensure
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Rule
 from noiseid.model.numbers import close, symbolic
 from noiseid.model.query import Function
-from noiseid.planning.plan import Plan
-from noiseid.planning.shrinking import simplified
+from noiseid.planning.requisites import Requisites
 from noiseid.symbolic.expressions import lift
+from noiseid.symbolic.simplification import simplified
 from noiseid.theorems.oracle import Answer, Oracle
 from noiseid.theorems.witness import Witness
 
@@ -34,14 +34,13 @@ class Needs(NamedTuple):
     columns: Set[str]
 
 
-def needs(plan: Plan) -> list[Needs]:
+def needs(plan: Requisites) -> list[Needs]:
     """For the graph, the equations and the unit. A level that drops nothing repeats the one before."""
-    stages, found = {stage.level: stage for stage in plan.stages}, []
+    stages, found = {stage.basis: stage for stage in plan.stages}, []
     stage = stages["graph"]
     for level in "graph", "equations", "unit":
         stage = stages.get(level, stage)
-        marks = stage.marks
-        found.append(Needs(stage.noises, stage.depends_on - stage.noises, marks.top | stage.original, marks.columns))
+        found.append(Needs(stage.noises, stage.prior, stage.mechanisms, stage.columns))
     return found
 
 
@@ -84,7 +83,7 @@ def same(a: Array, b: Array) -> bool:
 
 def _agree(a: Columns, b: Columns, names: Iterable[str], complaint: str) -> None:
     for name in names:
-        require(same(a[name], b[name]), complaint.format(name))
+        ensure(same(a[name], b[name]), complaint.format(name))
 
 
 def _engine_gives(case: Case, values: Mapping[str, Any]) -> None:
@@ -92,7 +91,7 @@ def _engine_gives(case: Case, values: Mapping[str, Any]) -> None:
     if case.ask and (values := {name: value for name, value in values.items() if not np.ndim(value)}):
         found = case.ask(tuple(values))
         right = all(same(np.array(atom, object), np.array([*values.values()], object)) for atom in found.atoms)
-        require(right and not any(found.variances), f"For {listing(values)} the engine gives {found}.")
+        ensure(right and not any(found.variances), f"For {listing(values)} the engine gives {found}.")
 
 
 def theorem_1(case: Case) -> bool:
@@ -117,7 +116,7 @@ def theorem_2_if(case: Case) -> bool:
     """The true form: in some model on this graph, one unit changes in exactly the variables that are reached."""
     before, after = Witness(case.oracle, set(case.oracle.order), case.targets).worlds
     wrong = {name for name in before if before[name][0] != after[name][0]} ^ case.oracle.reached
-    require(not wrong, f"The witness model is wrong about {listing(sorted(wrong))}.")
+    ensure(not wrong, f"The witness model is wrong about {listing(sorted(wrong))}.")
     return True
 
 
@@ -149,7 +148,7 @@ def noises_suffice(case: Case) -> bool:
         planned = oracle.counterfactual(units, oracle.factual(units, known), clamped)
         _agree(case.after, planned, case.targets, "{} depends on a noise or a column that the plan leaves out.")
         for noise in sorted(plan.prior)[: most_witnesses(oracle)]:
-            require(not case.witness(noise).informed, f"{noise} keeps its prior, though evidence can bear on it.")
+            ensure(not case.witness(noise).informed, f"{noise} keeps its prior, though evidence can bear on it.")
     return True
 
 
@@ -163,8 +162,8 @@ def noises_minimal(case: Case) -> bool:
     plan = case.plans[0]
     for noise in sorted(plan.noises | plan.prior)[: most_witnesses(case.oracle)]:
         witness = case.witness(noise)
-        require(witness.matters, f"The plan holds {noise}, which does not change the answer.")
-        require(witness.informed or noise in plan.prior, f"{noise} is abducted, though no evidence bears on it.")
+        ensure(witness.matters, f"The plan holds {noise}, which does not change the answer.")
+        ensure(witness.informed or noise in plan.prior, f"{noise} is abducted, though no evidence bears on it.")
     return bool(plan.noises | plan.prior)
 
 
@@ -208,7 +207,7 @@ def parts_exact(case: Case) -> bool:
 
 
 def _none(names: Collection[str], complaint: str) -> None:
-    require(not names, f"{complaint} {listing(sorted(names))}.")
+    ensure(not names, f"{complaint} {listing(sorted(names))}.")
 
 
 STATEMENTS: dict[str, Callable[[Case], bool]] = {

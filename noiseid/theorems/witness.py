@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from noiseid.model.kind import Array, Columns
-from noiseid.planning.network import original
-from noiseid.planning.plan import Plan
+from noiseid.planning.requisites import Requisites
+from noiseid.planning.twin import original
 from noiseid.theorems import terms
 from noiseid.theorems.oracle import Oracle
 from noiseid.theorems.terms import Term, constant, total
@@ -19,9 +19,9 @@ from noiseid.theorems.terms import Term, constant, total
 LAW = "DiscreteUniform(1, 3)"
 
 
-def shape(plan: Plan) -> Oracle:
+def shape(plan: Requisites) -> Oracle:
     """A plan's model and interventions. An unknown mechanism says only what it reads."""
-    return Oracle({name: original(plan.model, name).rule for name in plan.model.parents}, plan.query.worlds[-1])
+    return Oracle({name: original(plan.model, name).rule for name in plan.model.parents}, plan.query.world.actions)
 
 
 @dataclass(frozen=True, repr=False)

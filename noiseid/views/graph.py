@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from noiseid.model.errors import require
-from noiseid.planning.plan import Plan
-from noiseid.symbolic.actions import new_parents
+from noiseid.planning.requisites import Requisites
 from noiseid.views.picture import Picture, folded
 
-MOST_NODES, MOST_AROUND = 30, 8
+MOST_NODES = 30
+MOST_AROUND = 8
+"""Of the variables beside the plan. A graph of twice as many is shown whole."""
+MOST_UPRIGHT = 10
+"""A graph with more variables runs from left to right."""
+LABEL_WIDTH = 30
 FILLS = {
     "intervened": "#f6b98c",
     "abducted": "#9ecae9",
@@ -21,111 +25,163 @@ FILLS = {
     "only read": "#e4e4e4",
     "untouched": "#ffffff",
 }
-CUT, NEW, FAINT = "#c4400a", "#0a7d55", "#8c8c8c"
+FAINT = "#8c8c8c"
+FONT = {"fontname": "Helvetica", "fontsize": 12}
+NOISE = {
+    "shape": "ellipse",
+    "fillcolor": FILLS["abducted"],
+    "fontsize": 10,
+    "margin": 0.02,
+    "height": 0.3,
+    "width": 0.3,
+}
+NOISE_EDGE = "#2b7bba"
+
+
+class Style(NamedTuple):
+    """Of an edge that needs an entry in the legend."""
+
+    legend: str
+    attributes: dict[str, Any]
+
+
+CUT = Style("dashed edge: cut", {"color": "#c4400a", "style": "dashed", "arrowhead": "tee"})
+ADDED = Style("bold edge: added", {"color": "#0a7d55", "style": "bold"})
+SHARED = Style("dotted edge: shared noise", {"color": "#555555", "style": "dotted", "dir": "both", "constraint": False})
 
 
 @dataclass(frozen=True)
 class Drawing(Picture):
-    graph: Any
-    """A pygraphviz AGraph."""
+    dot: str
 
     def render(self, form: str) -> bytes:
-        return bytes(self.graph.draw(format=form, prog="dot"))
+        return bytes(require("pygraphviz", "plot").AGraph(string=self.dot).draw(format=form, prog="dot"))
 
 
-def role(plan: Plan, name: str) -> str:
-    if name in plan.query.worlds[-1]:
+def _changed(needs: Requisites) -> frozenset[str]:
+    return frozenset(needs.copies.changed.get(needs.query.world, ()))
+
+
+def role(needs: Requisites, name: str) -> str:
+    if name in needs.query.world.actions:
         return "intervened"
-    if name in plan.mechanisms:
-        return "recomputed" if plan.noises.isdisjoint(plan.model.noises(name)) else "abducted"
-    return "only read" if name in plan.columns else "recomputed" if name in plan.copies.changed[-1] else "untouched"
+    if name in needs.mechanisms:
+        return "recomputed" if needs.noises.isdisjoint(needs.model.noises(name)) else "abducted"
+    if name in needs.columns:
+        return "only read"
+    return "recomputed" if name in _changed(needs) else "untouched"
 
 
-def surroundings(plan: Plan) -> list[str]:
+def surroundings(needs: Requisites) -> list[str]:
     """The whole of a small graph. Of a large one, the plan outwards from the question, and a few neighbours."""
-    model, asked = plan.model, [*plan.query.worlds[-1], *plan.query.targets]
+    model = needs.model
     if len(model.parents) <= 2 * MOST_AROUND:
         return list(model.parents)
 
-    def spread(names: list[str], among: Any, most: int) -> list[str]:
+    def spread(names: list[str], among: Container[str], most: int) -> list[str]:
         for name in names:
-            names += [n for n in (*model.parents[name], *model.children[name]) if n in among and n not in names][:most]
+            beside = (*model.parents[name], *model.children[name])
+            names += [other for other in beside if other in among and other not in names][:most]
             if len(names) >= most:
                 break
         return names[:most]
 
-    changing = spread(list(dict.fromkeys(asked)), plan.mechanisms | plan.copies.changed[-1], MOST_NODES)
-    used = spread(changing, plan.columns | plan.mechanisms, MOST_NODES)
+    asked = list(dict.fromkeys([*needs.query.world.actions, *needs.query.targets]))
+    changing = spread(asked, needs.mechanisms | _changed(needs), MOST_NODES)
+    used = spread(changing, needs.columns | needs.mechanisms, MOST_NODES)
     return spread(used, model.parents, min(len(used) + MOST_AROUND, MOST_NODES))
 
 
-def draw(plan: Plan) -> Drawing:
-    model, actions = plan.model, plan.query.worlds[-1]
-    ids = {name: f"v{number}" for number, name in enumerate(surroundings(plan))}  # a name is only ever a label
-    graph = require("pygraphviz", "plot").AGraph(directed=True, strict=False, bgcolor="white", nodesep=0.2, ranksep=0.4)
-    font = {"fontname": "Helvetica", "fontsize": 12}
-    graph.graph_attr.update(font, rankdir="LR" if len(model.parents) > 10 else "TB", pad=0.15)
-    graph.node_attr.update(font, shape="box", style="rounded,filled", height=0.35, width=0.5, margin="0.14,0.06")
-    graph.edge_attr.update(arrowsize=0.7)
-    roles, keys = {name: role(plan, name) for name in ids}, {}
-    for name, node in ids.items():
-        ink = FAINT if roles[name] == "untouched" else "black"
-        more = sum(other not in ids for other in (*model.parents[name], *model.children[name]))
-        lines = folded(actions[name].text if name in actions else name, 30)
-        graph.add_node(
-            node, label=_label(lines + [f"(+{more:,})"] * bool(more)), fillcolor=FILLS[roles[name]], color=ink
-        )
-        graph.get_node(node).attr.update(fontcolor=ink, penwidth=3 if name in plan.query.targets else 1)
+def draw(needs: Requisites) -> Drawing:
+    canvas = _Canvas(needs)
+    for name in canvas.ids:
+        canvas.add_variable(name)
+        canvas.add_noises(name)
+    for parent, child, style in _edges(needs, list(canvas.ids)):
+        canvas.add_edge(parent, child, style)
+    canvas.add_legend()
+    return Drawing(canvas.graph.string())
+
+
+class _Canvas:
+    def __init__(self, needs: Requisites) -> None:
+        self.needs = needs
+        self.model = needs.model
+        self.ids = {name: f"v{number}" for number, name in enumerate(surroundings(needs))}  # a name is only a label
+        self.roles = {name: role(needs, name) for name in self.ids}
+        self.legend: dict[str, str] = {}
+        """Each line, with its colour."""
+        graphviz = require("pygraphviz", "plot")
+        self.graph = graph = graphviz.AGraph(directed=True, strict=False, bgcolor="white", nodesep=0.2, ranksep=0.4)
+        graph.graph_attr.update(FONT, rankdir="LR" if len(self.model.parents) > MOST_UPRIGHT else "TB", pad=0.15)
+        graph.node_attr.update(FONT, shape="box", style="rounded,filled", height=0.35, width=0.5, margin="0.14,0.06")
+        graph.edge_attr.update(arrowsize=0.7)
+
+    def _ink(self, *names: str) -> str:
+        return FAINT if any(self.roles[name] == "untouched" for name in names) else "black"
+
+    def add_variable(self, name: str) -> None:
+        model, query = self.model, self.needs.query
+        action = query.world.actions.get(name)
+        lines = folded(action.text if action else name, LABEL_WIDTH)
+        if unseen := sum(other not in self.ids for other in (*model.parents[name], *model.children[name])):
+            lines.append(f"(+{unseen:,})")
+        style = "rounded,filled"
         if name in model.latent:
-            graph.get_node(node).attr["style"] += ",dashed"
-            keys["dashed border: latent"] = "black"
-        for noise in sorted(plan.noises.intersection(model.noises(name))):
-            at = f"e{sorted(plan.noises).index(noise)}"
-            label = _label(folded(noise) if noise != model.own_noise(name) else ["e"])
-            graph.add_node(
-                at,
-                label=label,
-                shape="ellipse",
-                fillcolor=FILLS["abducted"],
-                fontsize=10,
-                margin=0.02,
-                height=0.3,
-                width=0.3,
-            )
-            graph.add_edge(at, node, color="#2b7bba")
-    for a, b, key, style in _edges(plan, list(ids)):
-        graph.add_edge(ids[a], ids[b], **{"color": FAINT if "untouched" in (roles[a], roles[b]) else "black", **style})
-        keys |= {key: style["color"]} if key else {}
-    if left := len(model.parents) - len(ids):
-        needed = len((plan.mechanisms | plan.columns) - ids.keys())
-        keys[f"(+n): neighbours not shown. {left:,} variables are left out, {needed:,} of them in the plan"] = "black"
-    boxes = "".join(f'<td bgcolor="{fill}" border="1">{r}</td>' for r, fill in FILLS.items() if r in roles.values())
-    notes = "".join(f'<tr><td colspan="6"><font color="{ink}">{key}</font></td></tr>' for key, ink in keys.items())
-    row = f'<tr>{boxes}<td border="3">target</td></tr>'
-    graph.graph_attr["label"] = f'<<table border="0" cellspacing="5" cellpadding="3">{row}{notes}</table>>'
-    return Drawing(graph)
+            style += ",dashed"
+            self.legend["dashed border: latent"] = "black"
+        self.graph.add_node(
+            self.ids[name],
+            label=_label(lines),
+            style=style,
+            fillcolor=FILLS[self.roles[name]],
+            color=self._ink(name),
+            fontcolor=self._ink(name),
+            penwidth=3 if name in query.outputs else 1,
+        )
+
+    def add_noises(self, name: str) -> None:
+        abducted = sorted(self.needs.noises)
+        for noise in sorted(self.needs.noises.intersection(self.model.noises(name))):
+            node = f"e{abducted.index(noise)}"
+            lines = ["e"] if noise == self.model.own_noise(name) else folded(noise)
+            self.graph.add_node(node, label=_label(lines), **NOISE)
+            self.graph.add_edge(node, self.ids[name], color=NOISE_EDGE)
+
+    def add_edge(self, parent: str, child: str, style: Style | None) -> None:
+        attributes = style.attributes if style else {"color": self._ink(parent, child)}
+        self.graph.add_edge(self.ids[parent], self.ids[child], **attributes)
+        if style:
+            self.legend[style.legend] = attributes["color"]
+
+    def add_legend(self) -> None:
+        if left := len(self.model.parents) - len(self.ids):
+            needed = len((self.needs.mechanisms | self.needs.columns) - self.ids.keys())
+            line = f"(+n): neighbours not shown. {left:,} variables are left out, {needed:,} of them in the plan"
+            self.legend[line] = "black"
+        shown = {role: fill for role, fill in FILLS.items() if role in self.roles.values()}
+        boxes = "".join(f'<td bgcolor="{fill}" border="1">{role}</td>' for role, fill in shown.items())
+        rows = [f'<tr>{boxes}<td border="3">target</td></tr>']
+        rows += [
+            f'<tr><td colspan="6"><font color="{ink}">{line}</font></td></tr>' for line, ink in self.legend.items()
+        ]
+        self.graph.graph_attr["label"] = f'<<table border="0" cellspacing="5" cellpadding="3">{"".join(rows)}</table>>'
 
 
-def _edges(plan: Plan, names: list[str]) -> Iterator[tuple[str, str, str, dict[str, Any]]]:
-    """Each edge among these variables, with its entry in the legend and its style."""
-    model = plan.model
+def _edges(needs: Requisites, names: list[str]) -> Iterator[tuple[str, str, Style | None]]:
+    """Each edge among these variables."""
+    model = needs.model
     for name in names:
-        old, new = model.parents[name], new_parents(model, plan.query.worlds[-1], name)
-        for parent in (parent for parent in names if parent in old or parent in new):
-            if parent not in new:
-                yield parent, name, "dashed edge: cut", {"color": CUT, "style": "dashed", "arrowhead": "tee"}
-            elif parent not in old:
-                yield parent, name, "bold edge: added", {"color": NEW, "style": "bold"}
-            else:
-                yield parent, name, "", {}
+        old = model.parents[name]
+        new = needs.query.world.parents(model, name)
+        for parent in names:
+            if parent in old:
+                yield parent, name, None if parent in new else CUT
+            elif parent in new:
+                yield parent, name, ADDED
     for a, b in combinations(sorted(names), 2):
         if not model.noises(a).keys().isdisjoint(model.noises(b)):
-            yield (
-                a,
-                b,
-                "dotted edge: shared noise",
-                {"color": "#555555", "style": "dotted", "dir": "both", "constraint": False},
-            )
+            yield a, b, SHARED
 
 
 def _label(lines: list[str]) -> str:

@@ -12,6 +12,8 @@ from typing import Any
 
 from noiseid.files.atomic import atomic
 from noiseid.model.errors import require
+from noiseid.planning.reasons import Reasons
+from noiseid.views.graph import draw
 from noiseid.views.picture import form_of
 from noiseid.views.terminal import printable
 
@@ -85,5 +87,5 @@ def _macros() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = format_number
+    environment.filters |= {"number": format_number, "draw": draw, "reasons": Reasons}
     return environment.get_template("page.html").module

@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 
 import noiseid as ni
 from noiseid.cli.main import app
-from noiseid.inference import formulas, solving
+from noiseid.inference import formulas
 from noiseid.planning.bayes_ball import Observed
+from noiseid.questions.question import Question
 from noiseid.theorems import inspection
 from noiseid.theorems.statements import ENGINE
 
@@ -51,12 +52,10 @@ def test_a_fitted_model_is_checked():
 
 @pytest.mark.parametrize(("text", "hidden"), [(EXAMPLE, None), (LINEAR, None), (LINEAR, "W"), (LABELS, None)])
 def test_an_engine_that_ignores_the_evidence_is_caught(text, hidden, monkeypatch):
-    def blind(projection, query, evidence, seed):
-        return solving.solve(
-            projection, query, replace(evidence, observed=Observed(frozenset()), unit=evidence.unit and {})
-        )
+    def blind(projection, query, rows, observed):
+        return Question(projection, query, rows, Observed(frozenset()))
 
-    monkeypatch.setattr(inspection, "solve", blind)
+    monkeypatch.setattr(inspection, "Question", blind)
     assert findings(text, do="s = f" if text == LABELS else "X = 2", hidden=hidden)[ENGINE].verdict == "FAILED"
 
 

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 
 import noiseid as ni
 from noiseid.api.verifying import planner
+from noiseid.inference.batch import Batch, Effort
+from noiseid.inference.caveats import Caveats
 from noiseid.inference.sampling import sample
-from noiseid.inference.solving import Evidence, batch
 from noiseid.theorems.oracle import Answer
 from noiseid.theorems.search import smallest
 
@@ -88,11 +89,11 @@ def test_a_table_in_floats_gets_the_oracles_answer():
 
 def test_the_sampler_comes_within_five_standard_errors_of_the_oracle():
     for problem in drawn(ni.strategies.problems(families=["finite", "threshold"]), 60):
-        plan = ni.plan(problem.scm, do=problem.do, targets=problem.targets, evidence=problem.evidence)
+        plan = ni.plan(problem.scm, do=problem.do, targets=problem.targets, evidence=problem.evidence)._needs
         if not plan.network.nodes:
             continue
-        rows = batch(plan, Evidence(1, plan.observed, None, plan.unit), np.arange(1))
-        (outcome,) = (each for each in sample(rows.in_floats(), 4_000, seed=0) if len(each.row))
+        rows = Batch.of_unit(plan.model, plan.network, plan.unit, Caveats())
+        (outcome,) = (each for each in sample(rows, Effort(0, 4_000)).outcomes if len(each.row))
         assert problem.answer.fits(Answer.of(outcome)), problem
     assert not Answer({(0,): 0.5, (1,): 0.5}).fits(Answer({(0,): 0.55, (1,): 0.45}, draws=4_000))
 

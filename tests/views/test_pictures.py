@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.mathtext import MathTextParser
+from pygraphviz import AGraph
 
 import noiseid as ni
 from noiseid.views.graph import FILLS
@@ -24,7 +25,7 @@ def texts(svg):
 
 
 def test_a_plan_shows_each_role_and_the_cut_edges():
-    graph = ni.plan("Z -> X -> Y -> Q; W -> Y", do="X = 1", targets="Y").plot().graph
+    graph = AGraph(ni.plan("Z -> X -> Y -> Q; W -> Y", do="X = 1", targets="Y").plot().dot)
     label = {node: node.attr["label"] for node in graph.nodes()}
     roles = {label[node]: role for node in graph.nodes() for role in FILLS if FILLS[role] == node.attr["fillcolor"]}
     assert roles == {"X = 1": "intervened", "Y": "abducted", "e": "abducted", "W": "only read"} | dict.fromkeys(
@@ -38,7 +39,7 @@ def test_a_large_graph_shows_the_plan_and_counts_the_rest():
     shown = texts(ni.plan(graph, do=[20], targets=[167]).plot().render("svg"))
     assert {"41", "83", "167"} <= set(shown) and len(shown) < 50
     assert "1,011 variables are left out, 0 of them in the plan" in shown[shown.index("target") + 2]
-    assert len(ni.plan(graph, do=[0]).plot().graph) <= 60
+    assert len(AGraph(ni.plan(graph, do=[0]).plot().dot)) <= 60
 
 
 def test_distributions_are_split_by_the_intervened_variable():

@@ -1,0 +1,153 @@
+"""The lower rungs of the ladder: drawing units, scoring them, and reading off all their noises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from noiseid.data.forms import Evidence, wrap
+from noiseid.data.rows import Arrays
+from noiseid.inference.batch import Batch
+from noiseid.inference.caveats import Caveats
+from noiseid.inference.outcome import Outcome
+from noiseid.inference.predict import predict
+from noiseid.inference.sampling import Independent
+from noiseid.model import measure
+from noiseid.model.confounding import Projection
+from noiseid.model.errors import NotIdentified, Undecided, listing, whole
+from noiseid.model.kind import Array, Columns, blank, take
+from noiseid.model.law import STANDARD_NORMAL
+from noiseid.model.model import reach
+from noiseid.model.numbers import close
+from noiseid.model.posterior import Posterior
+from noiseid.model.query import FACTUAL, Function, Output, Quantity, Query, Ref
+from noiseid.planning.bayes_ball import Observed
+from noiseid.planning.identification import require_identified
+from noiseid.planning.requisites import Requisites
+from noiseid.questions.groups import lacking
+from noiseid.questions.question import Question
+from noiseid.symbolic.actions import Interventions
+from noiseid.symbolic.laws import support
+from noiseid.symbolic.queries import query
+
+MAX_SAMPLE = 100_000_000
+NEVER = -1e300
+"""Stands in for the logarithm of 0, since a value that is infinite counts as undefined."""
+
+Figures = Callable[[Projection, str, Array, Columns], Array]
+"""From a variable's values and its parents', with no blanks, to a figure for each row."""
+
+
+def sample(projection: Projection, count: int, do: Interventions, seed: int | None) -> Any:
+    import pandas as pd  # slow to import
+
+    model = projection.model
+    count = whole("n", count, 1, MAX_SAMPLE)
+    rng = np.random.default_rng(None if seed is None else whole("seed", seed, 0))
+    rows = wrap(model, pd.DataFrame(index=range(count)))
+    shown = [name for name in model.parents if name not in model.latent]
+    asked = query(model, {} if do is None else do, shown, rows.setting)
+    projection.check_query(asked)
+    needs = Requisites(model, asked, Observed(frozenset()))
+    if needs.missing:
+        raise lacking(needs, None)
+    require_identified(projection, needs)
+    batch = Batch.of_rows(model, needs.network, {}, np.arange(count), rows.where, Caveats())
+    (outcome,) = predict(Independent(batch, int(rng.integers(2**62)))).outcomes
+    columns = {name: np.array(values) for name, values in outcome.values.items()}
+    return columns if any(model.kind(name).shape for name in shown) else rows.answer(columns)
+
+
+def for_each_mechanism(figures: Figures, projection: Projection, data: Evidence) -> Any:
+    """A column for each mechanism that reads no latent variable. It is blank where a value that it reads is."""
+    model = projection.model
+    families = {name: (name, *model.parents[name]) for name in model.parents if name in model.mechanisms}
+    families = {name: family for name, family in families.items() if model.latent.isdisjoint(family)}
+    rows = wrap(model, data)
+    used = sorted({member for family in families.values() for member in family})
+    rows.load(used)
+    caveats = Caveats(rows.count, forgiving=bool(model.fits))
+    columns = {}
+    for name in used:
+        columns[name], misfits = rows.read(name)
+        if misfits:
+            caveats.refuse(*misfits)
+    found = {}
+    for name, family in families.items():
+        complete = np.flatnonzero(~np.any([blank(columns[member]) for member in family], axis=0))
+        parents = take({parent: columns[parent] for parent in model.parents[name]}, complete)
+        known = figures(projection, name, columns[name][complete], parents) if len(complete) else np.zeros(0)
+        found[name] = caveats.spread(known, complete)
+    caveats.announce_blanks()
+    return rows.figures(found)
+
+
+def noises(projection: Projection, name: str, values: Array, parents: Columns) -> Array:
+    """A variable's noise. NaN where the row leaves it open, or no noise fits."""
+    mechanism = projection.model.mechanisms[name]
+    if len(mechanism.noises) != 1:
+        return np.full(len(values), np.nan)
+    ((noise, law),) = mechanism.noises.items()
+    if law and law.finite:
+        atoms, _ = support(law)
+        trials = (mechanism.predict({**parents, noise: np.full(len(values), atom, atoms.dtype)}) for atom in atoms)
+        fits = np.array([close(trial, values) for trial in trials])
+        return np.where(fits.sum(axis=0) == 1, atoms[fits.argmax(axis=0)], np.nan)
+    points = Posterior.of(mechanism, values, parents).point()
+    if law is None:
+        return np.array(points)
+    points = np.where(measure.within(law, points), points.T, np.nan).T
+    return np.asarray(law.call("cdf", points)) if law.ranked else points
+
+
+def log_probs(projection: Projection, name: str, values: Array, parents: Columns) -> Array:
+    """A variable's log-density, or log-probability, given its parents."""
+    model = projection.model
+    if found := projection.confounded_ancestor(name):
+        ancestor, cause = found
+        raise NotIdentified(
+            f"{name} is confounded with its ancestor {ancestor} ({cause}), so its equation does not say how likely "
+            "a value is given its parents. Give equations that share a noise."
+        )
+    mechanism = model.mechanisms[name]
+    shared = [noise for noise in mechanism.noises if noise in model.shared]
+    ancestors = reach(parents, model.parents.__getitem__) if shared else set()
+    telling = [noise for noise in shared if not ancestors.isdisjoint(model.shared[noise])]
+    if telling:
+        return _given_shared_noises(projection, name, telling, values, parents)
+    return np.asarray(mechanism.log_prob(values, parents), float)
+
+
+def _given_shared_noises(
+    projection: Projection, name: str, shared: list[str], values: Array, parents: Columns
+) -> Array:
+    """The parents are evidence about these noises, so the density is averaged over their posterior."""
+    mechanism = projection.model.mechanisms[name]
+
+    def ask(output: Output) -> Outcome:
+        rows = Arrays(projection.model, parents, parents)
+        question = Question(projection, Query(FACTUAL, {name: output}), rows, Observed(frozenset(parents)))
+        answer = question.answer(draws=0, watching=False)
+        if answer.caveats.refusals:
+            raise answer.caveats.refusals[0].error
+        return answer.outcome
+
+    def log_prob(inputs: Columns) -> Array:
+        given = {other: column for other, column in inputs.items() if other != name}
+        return np.maximum(mechanism.log_prob(inputs[name], given), NEVER)
+
+    law = ask(Ref(name))
+    if name in law.variances and (law.variances[name] > 0).all():
+        sd = np.sqrt(law.variances[name])
+        return np.asarray(STANDARD_NORMAL.call("logpdf", (values - law.values[name]) / sd) - np.log(sd))
+    rule = Function((*parents, name), {noise: mechanism.noises[noise] for noise in shared}, log_prob)
+    outcome = ask(Quantity(rule, {parent: Ref(parent) for parent in parents}, {name: values}))
+    if not outcome.exact:
+        raise Undecided(
+            f"{name} shares {listing(shared)} with its ancestors, and its density given its parents has no closed form."
+        )
+    with np.errstate(divide="ignore"):
+        logs = np.logaddexp.reduceat(outcome.values[name] + np.log(outcome.weight), outcome.starts)
+    return np.where(logs > NEVER, logs, -np.inf)
