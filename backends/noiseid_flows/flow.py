@@ -13,21 +13,12 @@ from torch import Tensor
 
 from noiseid.fitting.conditioner import Fitted
 from noiseid.fitting.link import Link
-from noiseid.fitting.normal import forgive, log_normal
-from noiseid.fitting.optimiser import Derivatives
+from noiseid.fitting.normal import log_normal
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import State
-from noiseid_flows.layers import (
-    Layer,
-    LinearSpline,
-    Logit,
-    QuadraticSpline,
-    Result,
-    Scale,
-    Shift,
-    SinhArcsinh,
-    Tamed,
-)
+from noiseid_flows.layers import Layer, LinearSpline, Logit, QuadraticSpline, Result, Scale, Shift, SinhArcsinh, Tamed
+from noiseid_regression.optimiser import Derivatives
+from noiseid_regression.outliers import outlier_mixture
 
 LABELS = {
     "bounds": "learnt bounds",
@@ -39,6 +30,9 @@ LABELS = {
     "quadratic": "rational quadratic spline",
     "linear": "rational linear spline",
 }
+"""Each slot, as a flow's description calls it."""
+NOISE_SLOTS = ("heavy", "tails", "quadratic", "linear")
+"""The slots that shape the noise."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +45,20 @@ class Chain:
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
-        tails = Tamed() if self.tamed else SinhArcsinh()
-        shaping = [SinhArcsinh(), Shift(), Scale(), SinhArcsinh(), tails, QuadraticSpline(), LinearSpline()]
-        return dict(zip(LABELS, [Logit(self.least, self.most), *shaping], strict=True))
+        return {
+            "bounds": Logit(self.least, self.most),
+            "warp": SinhArcsinh(),
+            "location": Shift(),
+            "scale": Scale(),
+            "heavy": SinhArcsinh(),
+            "tails": Tamed() if self.tamed else SinhArcsinh(),
+            "quadratic": QuadraticSpline(),
+            "linear": LinearSpline(),
+        }
 
     def forward(self, values: Array, context: Mapping[str, Tensor]) -> Result:
-        noise, total = torch.from_numpy(values), torch.zeros(len(values), dtype=torch.float64, device="cpu")
+        noise = torch.from_numpy(values)
+        total = torch.zeros(len(values), dtype=torch.float64, device="cpu")
         for slot, layer in self.layers.items():
             if slot in context:
                 noise, log_slope = layer.forward(noise, context[slot])
@@ -71,7 +73,7 @@ class Chain:
         return values.numpy()
 
     def context(self, outputs: Mapping[str, Array]) -> dict[str, Tensor]:
-        return {slot: torch.from_numpy(each) for slot, each in outputs.items() if slot in LABELS}
+        return {slot: torch.from_numpy(output) for slot, output in outputs.items()}
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -80,21 +82,28 @@ class Chain:
 
         By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
         """
-        context = {slot: each.requires_grad_() for slot, each in self.context(outputs).items()}
-        if not all(self.layers[slot].admits(each) for slot, each in context.items()):
+        context = self.context(outputs)
+        if not all(self.layers[slot].admits(parameters) for slot, parameters in context.items()):
             return math.inf, dict  # or else the optimiser would gain from errors of rounding
-        ends = self.forward(values, context)
-        noise, totals = ends[0].detach().numpy(), [end.sum() for end in ends]
-        loss, say = forgive(ends[1].detach().numpy() + log_normal(noise), values)
+        leaves = [parameters.requires_grad_() for parameters in context.values()]
+        traced_noise, traced_log_slope = self.forward(values, context)
+        # Rows are independent, so the gradient of a total holds each row's own.
+        totals = [traced_noise.sum(), traced_log_slope.sum()]
+        noise = traced_noise.detach().numpy()
+        loss, root_responsibility = outlier_mixture(traced_log_slope.detach().numpy() + log_normal(noise), values)
+
+        def weighted(gradient: Tensor | None) -> Array | float:
+            return 0.0 if gradient is None else root_responsibility * gradient.numpy()
 
         def derive() -> Derivatives:
-            leaves = list(context.values())
             passes = [torch.autograd.grad(total, leaves, retain_graph=True, allow_unused=True) for total in totals]
             derivatives = {}
-            for slot, *parts in zip(context, *passes, strict=True):
-                both = derivatives[slot] = np.empty((len(outputs[slot]), 3, len(values)))
-                both[:, 1], both[:, 2] = (0 if part is None else say * part.numpy() for part in parts)
-                both[:, 0] = say * (noise * both[:, 1] - both[:, 2])
+            for slot, of_noise, of_log_slope in zip(context, *passes, strict=True):
+                parts = np.empty((len(outputs[slot]), 3, len(values)))
+                parts[:, 1] = weighted(of_noise)
+                parts[:, 2] = weighted(of_log_slope)
+                parts[:, 0] = root_responsibility * (noise * parts[:, 1] - parts[:, 2])
+                derivatives[slot] = parts
             return derivatives
 
         return loss, derive
@@ -109,48 +118,54 @@ class Flow(Fitted):
     link: Link
     chain: Chain
 
-    @cached_property
-    def _constant(self) -> list[str]:
-        return [slot for slot, _ in self.conditioner.weights if not self.conditioner.varies(slot)]
-
-    def _each(self, inputs: Columns, given: Array) -> Iterator[tuple[Array, dict[str, Tensor]]]:
+    def _chunks(self, inputs: Columns, given: Array) -> Iterator[tuple[Array, dict[str, Tensor]]]:
         for rows, chunk in self.conditioner.design(inputs, len(given)).chunks():
             outputs = self.conditioner(chunk)
-            outputs |= {slot: outputs[slot][:, :1] for slot in self._constant}
+            for slot in outputs:
+                if not self.conditioner.varies(slot):
+                    outputs[slot] = outputs[slot][:, :1]
             yield given[rows], self.chain.context(outputs)
 
     def predict(self, inputs: Columns) -> Array:
-        parts = [self.chain.undo(*each) for each in self._each(inputs, np.array(inputs[self.noise], float))]
-        return self.link.invert(np.concatenate(parts))
+        chunks = self._chunks(inputs, np.array(inputs[self.noise], float))
+        return self.link.invert(np.concatenate([self.chain.undo(noise, context) for noise, context in chunks]))
 
     def abduct(self, value: Array, inputs: Columns) -> Array:
-        return np.concatenate([self.chain.forward(*each)[0] for each in self._each(inputs, self.link.apply(value))])
+        chunks = self._chunks(inputs, self.link.apply(value))
+        return np.concatenate([self.chain.forward(linked, context)[0] for linked, context in chunks])
 
     def log_prob(self, value: Array, inputs: Columns) -> Array:
-        ends = (self.chain.forward(*each) for each in self._each(inputs, self.link.apply(value)))
-        logs = np.concatenate([log_slope.numpy() + log_normal(noise.numpy()) for noise, log_slope in ends])
+        parts = []
+        for linked, context in self._chunks(inputs, self.link.apply(value)):
+            noise, log_slope = self.chain.forward(linked, context)
+            parts.append(log_slope.numpy() + log_normal(noise.numpy()))
+        logs = np.concatenate(parts)
         return np.where(np.isnan(logs), -np.inf, logs + self.link.log_slope(value))
 
     def state(self) -> State:
-        link, chain = self.link, self.chain
+        link = self.link
         return {
             **super().state(),
             "link": np.array([link.low, link.high, link.curved, *link.margins, link.centre, link.spread], float),
-            "range": [chain.least, chain.most, chain.tamed],
+            "range": [self.chain.least, self.chain.most, self.chain.tamed],
         }
 
     @classmethod
     def load(cls, state: State) -> Flow:
-        low, high, curved, below, above, *size = state["link"].tolist()
-        return cls(*cls.common(state), Link(low, high, bool(curved), (below, above), *size), Chain(*state["range"]))
+        low, high, curved, below, above, centre, spread = state["link"].tolist()
+        link = Link(low, high, bool(curved), (below, above), centre, spread)
+        return cls(*cls.common(state), link, Chain(*state["range"]))
 
     def __str__(self) -> str:
-        used = {slot for slot, _ in self.conditioner.weights}
-        parts = [
-            f"{label} {self.conditioner.describe(slot)}" if self.conditioner.varies(slot) else label
-            for slot, label in LABELS.items()
-            if slot in used and (slot != "scale" or self.conditioner.varies(slot))
-        ]
-        curve = "logit" if math.isfinite(self.link.high - self.link.low) else "logarithm"
-        noise = ["normal noise"] * used.isdisjoint(["heavy", "tails", "quadratic", "linear"])
-        return f"flow{f' on the {curve}' * self.link.curved}: {'; '.join(parts + noise)}"
+        parts = []
+        for slot, label in LABELS.items():
+            if self.conditioner.varies(slot):
+                parts.append(f"{label} {self.conditioner.describe(slot)}")
+            elif slot in self.conditioner.slots and slot != "scale":  # a constant scale goes without saying
+                parts.append(label)
+        if self.conditioner.slots.keys().isdisjoint(NOISE_SLOTS):
+            parts.append("normal noise")
+        title = "flow"
+        if self.link.curved:
+            title += " on the logit" if math.isfinite(self.link.high - self.link.low) else " on the logarithm"
+        return f"{title}: {'; '.join(parts)}"

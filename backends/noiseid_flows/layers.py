@@ -18,7 +18,7 @@ Result = tuple[Tensor, Tensor]
 """The outputs, and the log of their slope."""
 
 BINS = 8
-BOUND = 4.0
+SPLINE_REACH = 4.0
 
 
 def asinh(x: Tensor) -> Result:
@@ -92,19 +92,19 @@ class SinhArcsinh(Layer):
 
 
 class Tamed(SinhArcsinh):
-    """The same, but all rows share one tail beyond BOUND.
+    """The same, but all rows share one tail beyond SPLINE_REACH.
 
     Only models saved in version 1 of the format have it.
     """
 
     def forward(self, inputs: Tensor, context: Tensor) -> Result:
         noise, log_slope = super().forward(inputs, context)
-        edge = noise.clamp(-BOUND, BOUND)
+        edge = noise.clamp(-SPLINE_REACH, SPLINE_REACH)
         beyond = torch.log1p((inputs - super().undo(edge, context)).abs())
         return torch.where(noise == edge, noise, edge + edge.sign() * beyond), log_slope.where(noise == edge, -beyond)
 
     def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        edge = inputs.clamp(-BOUND, BOUND)
+        edge = inputs.clamp(-SPLINE_REACH, SPLINE_REACH)
         return super().undo(edge, context) + edge.sign() * torch.expm1((inputs - edge).abs().clamp(max=300))
 
 
@@ -140,7 +140,7 @@ class Logit(Layer):
 
 
 class Spline(Layer):
-    """Monotone within BOUND of zero, and the identity beyond or when all its parameters are zero.
+    """Monotone within SPLINE_REACH of zero, and the identity beyond or when all its parameters are zero.
 
     They are the bins' widths and heights, as logits, and the logs of the slopes between the bins.
     """
@@ -155,8 +155,8 @@ class Spline(Layer):
         # The caps keep every bin well conditioned, so that its inverse is precise.
         sizes, slopes, extra = (3.5 * torch.tanh(context / 3.5)).tensor_split([2 * BINS, 3 * BINS - 1])
         shares = 0.04 / BINS + 0.96 * sizes.reshape(2, BINS, -1).softmax(dim=1)
-        knots = BOUND * (2 * pad(shares, (0, 0, 1, 0)).cumsum(dim=1) - 1)
-        inside = inputs.nan_to_num().clamp(-BOUND, BOUND)
+        knots = SPLINE_REACH * (2 * pad(shares, (0, 0, 1, 0)).cumsum(dim=1) - 1)
+        inside = inputs.nan_to_num().clamp(-SPLINE_REACH, SPLINE_REACH)
         at = (knots[int(inverse), 1:-1] <= inside).sum(dim=0, keepdim=True)
 
         sides = torch.cat([at, at + 1])

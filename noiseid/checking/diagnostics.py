@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from noiseid.checking.dependence import Departure, chance, dependence, empirical_ranks, features, polynomials
-from noiseid.fitting import linear
+from noiseid.fitting.backends import find
 from noiseid.fitting.refits import held_out
 from noiseid.model import measure
 from noiseid.model.kind import Array, Columns
@@ -121,7 +121,7 @@ def _likelihoods(mechanism: Mechanism, data: Training, backend: Backend | None) 
     atoms = all(law and law.finite for law in mechanism.noises.values())
     if atoms and not data.kinds[data.name].discrete:  # a probability cannot be set beside a density
         return figures
-    baseline = held_out(linear.backend, data)
+    baseline = held_out(find("linear"), data)
     with np.errstate(invalid="ignore"):  # one wild row must not decide, nor hide what the rest show
         short = np.clip(np.nan_to_num(baseline - unseen), -20, 20)
     test = Departure(short.mean(), ndtr(-short.mean() / (short.std() + 1e-9) * np.sqrt(len(short))))

@@ -1,1 +1,1 @@
-"""Columns and their kinds, backend lookup, the linear backend and diagnostics."""
+"""From columns to mechanisms: training rows, kinds and backend lookup, and the kit that backends are built from."""

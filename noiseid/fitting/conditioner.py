@@ -5,94 +5,150 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from noiseid.fitting.encoding import CHUNK, MAIN, ONE, Block, Design, Parent, load_parents
+from noiseid.fitting.encoding import CHUNK_ROWS, MAIN, NO_PARENT, ONE, Basis, Design, Parent, load_parents
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import STANDARD_NORMAL, Law
 from noiseid.model.mechanism import Mechanism, State
 
-Term = tuple[str, Block]
-"""A slot, which is a named group of outputs, and a block of features that feeds it."""
-LOCATION: Term = ("location", MAIN)
-NETWORK: Block = ("network", -1, -1)
-"""The activations of the slot "hidden"."""
+
+class SlotTerm(NamedTuple):
+    """A slot, which is a named group of outputs, and a basis that feeds it."""
+
+    slot: str
+    basis: Basis
+
+
+NETWORK = Basis("network")
+"""The activations of the slot "hidden", which is a layer of SiLU units."""
+LOCATION = SlotTerm("location", MAIN)
+SCALE = SlotTerm("scale", ONE)
+
+
+class ForwardPass(NamedTuple):
+    """All that a conditioner works out for some rows, as fitting needs it."""
+
+    design: Design
+    outputs: dict[str, Array]
+    """For each slot but the hidden one, of shape (outputs, rows)."""
+    activations: Array | None
+    activation_slopes: Array | None
+    """Of the hidden units, if there are any."""
+
+    def features(self, basis: Basis) -> Array:
+        if basis == NETWORK and self.activations is not None:
+            return self.activations
+        return self.design[basis]
 
 
 @dataclass(frozen=True)
 class Conditioner:
-    """Each slot is a sum of terms: weights, of shape (outputs, features), times a block of features."""
+    """Each slot is a sum of terms: weights, of shape (outputs, features), times the features of a basis."""
 
     parents: tuple[Parent, ...]
-    weights: Mapping[Term, Array]
+    weights: Mapping[SlotTerm, Array]
     limits: Mapping[str, Array] = field(default_factory=dict)
     """For some slots, the least and greatest of each output."""
+
+    @cached_property
+    def slots(self) -> dict[str, list[tuple[Basis, Array]]]:
+        """Each slot's bases, with their weights."""
+        slots: dict[str, list[tuple[Basis, Array]]] = {}
+        for (slot, basis), weights in self.weights.items():
+            slots.setdefault(slot, []).append((basis, weights))
+        return slots
 
     def design(self, columns: Columns, rows: int) -> Design:
         return Design.of(self.parents, columns, rows)
 
     def __call__(self, design: Design) -> dict[str, Array]:
-        """Each slot's outputs, of shape (outputs, rows). With a network, "hidden" holds its units' slopes."""
-        outputs: dict[str, Array] = {}
-        design.pop(NETWORK, None)
-        for hidden in True, False:
-            for (slot, block), weights in self.weights.items():
-                if (slot == "hidden") == hidden:
-                    features = design[block]
-                    part = weights * features if len(features) == 1 else weights @ features
-                    outputs[slot] = outputs[slot] + part if slot in outputs else part
-            if hidden and outputs:  # SiLU units
-                gate = 0.5 + 0.5 * np.tanh(0.5 * outputs["hidden"])
-                design[NETWORK] = gate * outputs["hidden"]
-                outputs["hidden"] = gate + design[NETWORK] * (1 - gate)
+        """Each slot's outputs, of shape (outputs, rows)."""
+        return self.forward(design).outputs
+
+    def forward(self, design: Design) -> ForwardPass:
+        activations = None
+        slopes = None
+        if "hidden" in self.slots:
+            activations, slopes = _silu(self._sum("hidden", design, None))
+        outputs = {slot: self._sum(slot, design, activations) for slot in self.slots if slot != "hidden"}
         for slot, (low, high) in self.limits.items():
             outputs[slot] = np.minimum(np.maximum(outputs[slot], low), high)
-        return outputs
+        return ForwardPass(design, outputs, activations, slopes)
+
+    def _sum(self, slot: str, design: Design, activations: Array | None) -> Array:
+        parts: list[Array] = []
+        for basis, weights in self.slots[slot]:
+            features = activations if activations is not None and basis == NETWORK else design[basis]
+            # With one feature, broadcasting gives the same product sooner.
+            parts.append(weights * features if len(features) == 1 else weights @ features)
+        return sum(parts[1:], parts[0])
 
     def at(self, columns: Columns, rows: int, slot: str = "location") -> Array:
         """One slot's outputs for any number of rows."""
-        design, repeats = self.design(columns, rows), None
-        if rows > CHUNK and self.parents:  # a row that is sampled comes once for each draw
-            fresh = np.flatnonzero(np.r_[True, np.any([read[1:] != read[:-1] for read in design.read], axis=0)])
-            if len(fresh) < rows / 2:
-                design = Design(self.parents, [read[fresh] for read in design.read], len(fresh))
-                repeats = np.diff(fresh, append=rows)
-        outputs = np.concatenate([self(chunk)[slot] for _, chunk in design.chunks()], axis=1)
-        return outputs if repeats is None else outputs.repeat(repeats, axis=1)
+        design = self.design(columns, rows)
+        if rows <= CHUNK_ROWS or not self.parents:
+            return self._in_chunks(design, slot)
+        # A row that is sampled comes once for each draw, so runs of equal rows are worked out once.
+        changes = np.any([read[1:] != read[:-1] for read in design.read], axis=0)
+        starts = np.flatnonzero(np.r_[True, changes])
+        if len(starts) >= rows / 2:
+            return self._in_chunks(design, slot)
+        distinct = Design(self.parents, [read[starts] for read in design.read], len(starts))
+        return self._in_chunks(distinct, slot).repeat(np.diff(starts, append=rows), axis=1)
+
+    def _in_chunks(self, design: Design, slot: str) -> Array:
+        return np.concatenate([self(chunk)[slot] for _, chunk in design.chunks()], axis=1)
 
     def describe(self, slot: str) -> str:
         """What the slot depends on, and how."""
+        straight = self._names(slot, "line", "product")
+        if SlotTerm(slot, MAIN) in self.weights:
+            straight = [str(parent) for parent in self.parents] + straight
+        curved = dict.fromkeys(self._names(slot, "curve", "ripple", "varying"))
+        parts = []
+        if straight:
+            parts.append(f"linear in {listing(straight)}")
+        if curved:
+            parts.append(f"curved in {listing(curved)}")
+        if SlotTerm(slot, NETWORK) in self.weights:
+            parts.append(f"a network of {listing(self._names('hidden', 'line'))}")
+        return ", ".join(parts) or "constant"
 
-        def named(slot: str, kind: str) -> list[str]:
-            blocks = [block for owner, block in self.weights if owner == slot and block[0] == kind]
-            return ["*".join(str(self.parents[i]) for i in block[1:] if i >= 0) for block in blocks]
-
-        lines = [str(parent) for parent in self.parents] if (slot, MAIN) in self.weights else []
-        parts = {
-            "linear in": lines + named(slot, "line") + named(slot, "product"),
-            "curved in": dict.fromkeys(named(slot, "curve") + named(slot, "ripple") + named(slot, "varying")),
-            "a network of": named("hidden", "line") if (slot, NETWORK) in self.weights else [],
-        }
-        return ", ".join(f"{how} {listing(what)}" for how, what in parts.items() if what) or "constant"
+    def _names(self, slot: str, *forms: str) -> list[str]:
+        """The parents of each of the slot's bases with these forms, as in "x" or "x*z"."""
+        names = []
+        for form in forms:
+            for basis, _ in self.slots.get(slot, ()):
+                if basis.form == form:
+                    factors = [self.parents[at] for at in (basis.first, basis.second) if at != NO_PARENT]
+                    names.append("*".join(map(str, factors)))
+        return names
 
     def varies(self, slot: str) -> bool:
-        return any(owner == slot and block != ONE for owner, block in self.weights)
+        return any(basis != ONE for basis, _ in self.slots.get(slot, ()))
 
     def state(self) -> State:
         return {
             "parents": [parent.state() for parent in self.parents],
-            "terms": [[slot, list(block), weights] for (slot, block), weights in self.weights.items()],
+            "terms": [[slot, list(basis), weights] for (slot, basis), weights in self.weights.items()],
             "limits": dict(self.limits),
         }
 
     @classmethod
     def load(cls, state: State) -> Conditioner:
-        parents = load_parents(state["parents"])
-        weights = {(slot, tuple(block)): weights for slot, block, weights in state["terms"]}
-        return cls(parents, weights, state["limits"])
+        weights = {SlotTerm(slot, Basis(*basis)): weights for slot, basis, weights in state["terms"]}
+        return cls(load_parents(state["parents"]), weights, state["limits"])
+
+
+def _silu(inputs: Array) -> tuple[Array, Array]:
+    """x * sigmoid(x), and its slope."""
+    sigmoid = 0.5 + 0.5 * np.tanh(0.5 * inputs)
+    activations = sigmoid * inputs
+    return activations, sigmoid + activations * (1 - sigmoid)
 
 
 @dataclass(frozen=True)

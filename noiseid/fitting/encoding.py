@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,31 +13,57 @@ from noiseid.model.distinct import positions
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal
 from noiseid.model.mechanism import State
+from noiseid.model.support import CENTRAL_WIDTH
 
-CHUNK = 4_096
+CHUNK_ROWS = 4_096
 """Rows handled at once: enough to hide the cost of a call, few enough to stay in the cache."""
+QUANTILE_ROWS = 50_000
+"""Enough values to take quantiles of."""
 KNOTS = 28
-
-Block = tuple[str, int, int]
-"""Some features: a type, and the positions of up to two parents (-1 for none).
-
-A parent has a "line", a smooth "curve" and a finer "ripple". A "product" multiplies two parents' lines,
-and a "varying" block the first's curve by the second's line.
-"""
-ONE: Block = ("one", -1, -1)
-MAIN: Block = ("main", -1, -1)
-"""A constant and every parent's main effect."""
+KNOT_RANKS = np.linspace(0.01, 0.99, KNOTS)
+CURVE_STRIDE = 3
+"""The coarse spline basis uses one knot in this many."""
+CURVE_ROUNDING = 1.4
+RIPPLE_ROUNDING = 0.7
+"""The width over which a hinge of each spline basis bends, in units of the gap between its knots."""
+NO_PARENT = -1
 
 
-def thinned(values: Array) -> Array:
-    """Enough of the values to take quantiles of."""
-    return values[:: 1 + len(values) // 50_000]
+class Basis(NamedTuple):
+    """A group of features, made from up to two parents. They are given by their positions.
+
+    The forms are named in saved files:
+
+    - "line": a parent itself, or the indicators of its levels;
+    - "curve" and "ripple": a coarse and a fine spline basis in one parent;
+    - "product": an interaction, which multiplies two parents' lines;
+    - "varying": a varying coefficient, which multiplies the first's curve by the second's line.
+    """
+
+    form: str
+    first: int = NO_PARENT
+    second: int = NO_PARENT
+
+    @property
+    def parents(self) -> set[int]:
+        return {self.first, self.second} - {NO_PARENT}
+
+
+ONE = Basis("one")
+"""The constant."""
+MAIN = Basis("main")
+"""The constant and every parent's main effect."""
+
+
+def _thinned(values: Array) -> Array:
+    return values[:: 1 + len(values) // QUANTILE_ROWS]
 
 
 def centre_and_spread(values: Array) -> tuple[float, float]:
     """About the mean and the standard deviation, but not thrown by outliers."""
-    low, centre, high = np.quantile(thinned(values), [0.05, 0.5, 0.95])
-    return float(centre), float((high - low) / 3.3 or values.std() or 1)
+    low, centre, high = np.quantile(_thinned(values), [0.05, 0.5, 0.95])
+    spread = (high - low) / CENTRAL_WIDTH or values.std() or 1
+    return float(centre), float(spread)
 
 
 def level_values(kind: Kind) -> Array:
@@ -44,26 +71,33 @@ def level_values(kind: Kind) -> Array:
 
 
 @dataclass(frozen=True)
-class Number:
+class NumericParent:
     """A parent that counts as a number, or as its logarithm. That continues straight below `least`."""
 
     name: str
     centre: float
     spread: float
     knots: list[float]
+    """Of its spline bases, in standard units. It has none if it takes too few values to bend."""
     least: float | None = None
     width = 1
 
     @classmethod
-    def of(cls, name: str, values: Array, logged: bool = False) -> Number:
-        least, values = (float(values.min()), np.log(values)) if logged else (None, values)
+    def of(cls, name: str, values: Array, logged: bool = False) -> NumericParent:
+        least = None
+        if logged:
+            least = float(values.min())
+            values = np.log(values)
         centre, spread = centre_and_spread(values)
-        ranks = np.quantile(thinned(values), np.linspace(0.01, 0.99, KNOTS))
-        knots = (2 * ranks + np.linspace(ranks[0], ranks[-1], KNOTS)) / 3  # mostly where the data are
-        varied = len(np.unique(ranks)) > 2
-        return cls(name, centre, spread, ((knots - centre) / spread).tolist() if varied else [], least)
+        quantiles = np.quantile(_thinned(values), KNOT_RANKS)
+        if len(np.unique(quantiles)) <= 2:
+            return cls(name, centre, spread, [], least)
+        evenly = np.linspace(quantiles[0], quantiles[-1], KNOTS)
+        knots = (2 * quantiles + evenly) / 3  # mostly where the data are
+        return cls(name, centre, spread, ((knots - centre) / spread).tolist(), least)
 
     def read(self, values: Array) -> Array:
+        """The values in standard units."""
         if self.least is not None:
             values = np.log(np.maximum(values, self.least)) + np.minimum(values / self.least - 1, 0)
         return (values - self.centre) / self.spread
@@ -78,10 +112,10 @@ class Number:
         return np.asarray(near * (2 * read - near))[None]
 
     def curve(self, read: Array) -> Array:
-        return _hinges(read, np.array(self.knots[::3]), 1.4)
+        return _hinges(read, np.array(self.knots[::CURVE_STRIDE]), CURVE_ROUNDING)
 
     def ripple(self, read: Array) -> Array:
-        return _hinges(read, np.array(self.knots), 0.7)
+        return _hinges(read, np.array(self.knots), RIPPLE_ROUNDING)
 
     def state(self) -> State:
         return {
@@ -98,7 +132,8 @@ class Number:
 
 def _hinges(read: Array, knots: Array, rounding: float) -> Array:
     """Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline."""
-    places, widths = knots[:, None] / 2, rounding * np.gradient(knots)[:, None] / 2
+    places = knots[:, None] / 2
+    widths = rounding * np.gradient(knots)[:, None] / 2
     hinges = np.square(read / 2 - places)
     hinges += widths**2
     np.sqrt(hinges, out=hinges)
@@ -107,7 +142,7 @@ def _hinges(read: Array, knots: Array, rounding: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Levels:
+class NominalParent:
     """A parent with one centred indicator for each level. A level never seen counts as the average one."""
 
     name: str
@@ -116,7 +151,7 @@ class Levels:
     knots = ()
 
     @classmethod
-    def of(cls, name: str, values: Array, kind: Kind) -> Levels:
+    def of(cls, name: str, values: Array, kind: Kind) -> NominalParent:
         counts = np.bincount(positions(kind.levels, values), minlength=len(kind.levels))
         return cls(name, list(kind.levels), (counts / len(values)).tolist())
 
@@ -124,14 +159,19 @@ class Levels:
     def table(self) -> Array:
         """Each level's features, as a column."""
         shares = np.array(self.shares)
-        table = ((np.eye(len(shares)) - shares[:, None]) * (shares > 0))[shares > 0]
-        return np.asarray(2 * table[1:] if len(table) == 2 else table)
+        seen = shares > 0
+        centred = np.eye(len(shares)) - shares[:, None]
+        table: Array = (centred * seen)[seen]
+        if len(table) == 2:  # one feature tells two levels apart
+            return 2 * table[1:]
+        return table
 
     @property
     def width(self) -> int:
         return len(self.table)
 
     def read(self, values: Array) -> Array:
+        """Each value's position among the levels."""
         found = positions(self.levels, values)
         if (found < 0).any():
             raise NoiseIdError(
@@ -150,14 +190,14 @@ class Levels:
         return self.name
 
 
-Parent = Number | Levels
+Parent = NumericParent | NominalParent
 
 
 def load_parents(states: Sequence[State]) -> tuple[Parent, ...]:
     def load(state: State) -> Parent:
         if "levels" in state:
-            return Levels(state["name"], state["levels"], state["shares"])
-        return Number(state["name"], state["centre"], state["spread"], state["knots"], state["least"])
+            return NominalParent(state["name"], state["levels"], state["shares"])
+        return NumericParent(state["name"], state["centre"], state["spread"], state["knots"], state["least"])
 
     return tuple(map(load, states))
 
@@ -169,22 +209,27 @@ def nominal(kind: Kind) -> bool:
 
 def encode(parents: Columns, kinds: Mapping[str, Kind]) -> tuple[Parent, ...]:
     """Numbers stay numbers unless they stand for three or more categories."""
-    return tuple(
-        Levels.of(name, values, kinds[name]) if nominal(kinds[name]) else Number.of(name, values)
-        for name, values in parents.items()
-    )
+    encoded: list[Parent] = []
+    for name, values in parents.items():
+        if nominal(kinds[name]):
+            encoded.append(NominalParent.of(name, values, kinds[name]))
+        else:
+            encoded.append(NumericParent.of(name, values))
+    return tuple(encoded)
 
 
-class Design(dict[Block, Array]):
-    """The features of some rows, each block of shape (features, rows) and built when first asked for."""
+class Design(dict[Basis, Array]):
+    """The design matrix of some rows. Each basis has the shape (features, rows), and is built when first asked for."""
 
     def __init__(self, parents: Sequence[Parent], read: Sequence[Array], rows: int) -> None:
-        self.parents, self.read, self.rows = parents, read, rows
+        self.parents = parents
+        self.read = read
+        self.rows = rows
 
     @classmethod
     def of(cls, parents: Sequence[Parent], columns: Columns, rows: int) -> Design:
         """
-        >>> sex = Levels("sex", ["f", "m"], [0.5, 0.5])
+        >>> sex = NominalParent("sex", ["f", "m"], [0.5, 0.5])
         >>> Design.of([sex], {"sex": np.array(["m", "f"], object)}, 2)[MAIN]
         array([[ 1.,  1.],
                [ 1., -1.]])
@@ -200,20 +245,23 @@ class Design(dict[Block, Array]):
         return Design(self.parents, [read[:rows] for read in self.read], min(rows, self.rows))
 
     def chunks(self) -> Iterator[tuple[slice, Design]]:
-        for start in range(0, self.rows or 1, CHUNK):
-            rows = slice(start, min(start + CHUNK, self.rows))
+        """The rows, some at a time. Even with no rows there is one chunk."""
+        for start in range(0, self.rows or 1, CHUNK_ROWS):
+            rows = slice(start, min(start + CHUNK_ROWS, self.rows))
             yield rows, Design(self.parents, [read[rows] for read in self.read], rows.stop - start)
 
-    def __missing__(self, block: Block) -> Array:
-        kind, i, j = block
-        if kind == "one":
+    def __missing__(self, basis: Basis) -> Array:
+        form, first, second = basis
+        if form == "one":
             features = np.ones((1, self.rows))
-        elif kind == "main":
-            features = np.concatenate([self[ONE], *(self["line", i, -1] for i in range(len(self.parents)))])
-        elif j not in (-1, i):
-            first, second = self["line" if kind == "product" else "curve", i, -1], self["line", j, -1]
-            features = (first[:, None] * second).reshape(len(first) * len(second), self.rows)
+        elif form == "main":
+            lines = [self[Basis("line", position)] for position in range(len(self.parents))]
+            features = np.concatenate([self[ONE], *lines])
+        elif second in (NO_PARENT, first):
+            features = getattr(self.parents[first], form)(self.read[first])
         else:
-            features = getattr(self.parents[i], kind)(self.read[i])
-        self[block] = features
+            left = self[Basis("line" if form == "product" else "curve", first)]
+            right = self[Basis("line", second)]
+            features = (left[:, None] * right).reshape(len(left) * len(right), self.rows)
+        self[basis] = features
         return features

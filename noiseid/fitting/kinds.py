@@ -10,7 +10,16 @@ from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Kind, blank, literal
 
 MOST_ORDERED = 20
+"""Whole numbers with more distinct values than this are a measurement."""
 MOST_LEVELS = 1_000
+FEWEST_DISTINCT_FOR_BOUNDS = 5
+PILE_NEIGHBOURS = 5
+PILE_RATIO = 3
+"""Rows pile up on an extreme value if it has over this many times the rows of any of its nearest neighbours."""
+PILE_MARGIN = 2
+"""The further rows that an inferred bound needs, since small counts reach that ratio by chance."""
+PILE_PERCENT = 1
+"""The least share of the rows on an inferred bound."""
 
 
 def infer(name: str, column: Array, declared: Kind | None = None) -> Kind:
@@ -23,41 +32,61 @@ def infer(name: str, column: Array, declared: Kind | None = None) -> Kind:
         return replace(declared or Kind(), shape=column.shape[1:])
     values = column[~blank(column)]
     if values.dtype == object:
-        return _complete(name, declared or Kind("categorical"), np.array(sorted(set(values)), object))
+        labels = np.array(sorted(set(values)), object)
+        return _complete(name, declared or Kind("categorical"), labels)
     if np.isinf(values).any():
         raise NoiseIdError(f"{name} is infinite in {np.isinf(values).sum():,} rows. Blank or drop them.")
+
     seen, counts = np.unique(values, return_counts=True)
     kind = _complete(name, declared or _guess(seen, len(values)), seen)
-    if kind.discrete or len(seen) < 5:
+    if kind.discrete or len(seen) < FEWEST_DISTINCT_FOR_BOUNDS:
         return kind
-    low = float(seen[0]) if kind.low == -np.inf and _heaped(counts) else kind.low
-    high = float(seen[-1]) if kind.high == np.inf and _heaped(counts[::-1]) else kind.high
+    low = kind.low
+    high = kind.high
+    if low == -np.inf and _begins_at_bound(counts):
+        low = float(seen[0])
+    if high == np.inf and _begins_at_bound(counts[::-1]):
+        high = float(seen[-1])
     return replace(kind, low=low, high=high)
 
 
 def _guess(seen: Array, rows: int) -> Kind:
     if len(seen) == 2:
         return Kind("categorical")
+    if len(seen) > MOST_ORDERED or (seen % 1).any():
+        return Kind("continuous")
     # In a few rows even a measurement has few values, but they hardly repeat and lie far apart.
-    scattered = len(seen) > rows / 2 and np.ptp(seen) > MOST_ORDERED if len(seen) else False
-    return Kind("ordered" if len(seen) <= MOST_ORDERED and not (seen % 1).any() and not scattered else "continuous")
+    if len(seen) > rows / 2 and np.ptp(seen) > MOST_ORDERED:
+        return Kind("continuous")
+    return Kind("ordered")
 
 
-def _heaped(counts: Array) -> bool:
+def busiest_neighbour(counts: Array) -> int:
+    """The most rows that any of the values next to the first one has."""
+    return int(counts[1 : 1 + PILE_NEIGHBOURS].max())
+
+
+def _begins_at_bound(counts: Array) -> bool:
     """Whether the first value is far more common than rounding makes its neighbours."""
-    return bool(counts[0] >= max(counts.sum() / 100, 3 * counts[1:6].max() + 2))
+    common = counts[0] >= PILE_PERCENT * counts.sum() / 100
+    return bool(common and counts[0] >= PILE_RATIO * busiest_neighbour(counts) + PILE_MARGIN)
+
+
+def _ruled_out(kind: Kind, seen: Array) -> list[object]:
+    if kind.levels:
+        levels = set(kind.levels)
+        return [value for value in seen if value not in levels]
+    if seen.dtype == object:
+        return list(seen) if kind.type in ("continuous", "count") else []
+    wrong = (seen < kind.low) | (seen > kind.high)
+    if kind.type == "count":
+        wrong |= (seen < 0) | (seen % 1 != 0)
+    return list(seen[wrong])
 
 
 def _complete(name: str, kind: Kind, seen: Array) -> Kind:
     """Refuse values that the kind rules out, and fill in its levels."""
-    if kind.levels:
-        levels = set(kind.levels)
-        wrong = [value for value in seen if value not in levels]
-    elif seen.dtype == object:
-        wrong = list(seen) if kind.type in ("continuous", "count") else []
-    else:
-        uncountable = (seen < 0) | (seen % 1 != 0) if kind.type == "count" else False
-        wrong = list(seen[(seen < kind.low) | (seen > kind.high) | uncountable])
+    wrong = _ruled_out(kind, seen)
     if wrong:
         raise NoiseIdError(
             f"{name} is {kind}, but the data hold {listing(map(literal, wrong), most=5)}. Correct the data or the kind."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -13,6 +15,23 @@ from noiseid.model.kind import Array, Kind
 
 CROSSINGS = 0.05
 """Positive data are so by nature if a fit would take this many rows past zero, with their noises dealt out anew."""
+MARGIN_SHARE = 0.25
+"""Of the gap between a bound and the nearest value, the part in which a plain link bends."""
+MOST_EXPONENT = 700
+"""Its exponential is still a float."""
+
+
+class _Side(NamedTuple):
+    """A bound that is in force."""
+
+    inwards: int
+    end: float
+    margin: float
+
+    def distance(self, values: Array) -> Array:
+        """NaN for a value that is not inside."""
+        distance = self.inwards * (values - self.end)
+        return np.where(distance > 0, distance, np.nan)
 
 
 @dataclass(frozen=True)
@@ -33,19 +52,19 @@ class Link:
     centre: float = 0
     spread: float = 1
 
-    def _sides(self, values: Array) -> list[tuple[int, float, Array]]:
-        """For each bound in force: the way inwards, the margin, and each value's distance, NaN if outside."""
-        sides = zip((1, -1), (self.low, self.high), self.margins, strict=True)
-        return [
-            (way, margin, np.where(way * (values - end) > 0, way * (values - end), np.nan))
-            for way, end, margin in sides
-            if math.isfinite(end) and (self.curved or margin)
-        ]
+    @cached_property
+    def _sides(self) -> list[_Side]:
+        both = [_Side(1, self.low, self.margins[0]), _Side(-1, self.high, self.margins[1])]
+        return [side for side in both if math.isfinite(side.end) and (self.curved or side.margin)]
 
     def fenced(self, values: Array, low: bool = True) -> Link:
         """The same link on these values' range, but never crossing its upper bound, nor its lower if `low`."""
-        gaps = (values.min() - self.low) * low if math.isfinite(self.low) else 0, self.high - values.max()
-        below, above = (float(gap) / 4 if math.isfinite(gap) else 0.0 for gap in gaps)
+        below = 0.0
+        above = 0.0
+        if low and math.isfinite(self.low):
+            below = MARGIN_SHARE * float(values.min() - self.low)
+        if math.isfinite(self.high):
+            above = MARGIN_SHARE * float(self.high - values.max())
         return replace(self, margins=(below, above))
 
     def standardise(self, linked: Array | float) -> Array:
@@ -53,36 +72,52 @@ class Link:
 
     def apply(self, values: Array) -> Array:
         linked = 0 if self.curved else values
-        for way, margin, gap in self._sides(values):
-            linked = linked + way * (np.log(gap) if self.curved else -(np.maximum(margin - gap, 0) ** 2) / gap)
+        for side in self._sides:
+            distance = side.distance(values)
+            if self.curved:
+                linked = linked + side.inwards * np.log(distance)
+            else:
+                depth = np.maximum(side.margin - distance, 0)
+                linked = linked - side.inwards * depth**2 / distance
         return self.standardise(linked)
 
     def log_slope(self, values: Array) -> Array:
         slope = np.full(len(values), 0.0 if self.curved else 1.0)
-        for _, margin, gap in self._sides(values):
-            slope += 1 / gap if self.curved else np.maximum(np.square(margin / gap) - 1, 0)
+        for side in self._sides:
+            distance = side.distance(values)
+            if self.curved:
+                slope += 1 / distance
+            else:
+                slope += np.maximum(np.square(side.margin / distance) - 1, 0)
         return np.asarray(np.log(slope / self.spread))
 
     def invert(self, linked: Array) -> Array:
         values = self.centre + self.spread * linked
         if self.curved and math.isfinite(self.high - self.low):
             return np.asarray(self.low + (self.high - self.low) * expit(values))
-        for way, end, margin in zip((1, -1), (self.low, self.high), self.margins, strict=True):
-            if self.curved and math.isfinite(end):
-                values = end + way * np.exp(np.clip(way * values, -700, 700))
-            elif margin:
-                gap = np.minimum(way * (values - end), margin)
-                values = np.where(gap < margin, end + way * margin**2 / (2 * margin - gap), values)
+        for inwards, end, margin in self._sides:
+            if self.curved:
+                values = end + inwards * np.exp(np.clip(inwards * values, -MOST_EXPONENT, MOST_EXPONENT))
+            else:
+                distance = np.minimum(inwards * (values - end), margin)
+                bent = end + inwards * margin**2 / (2 * margin - distance)
+                values = np.where(distance < margin, bent, values)
         return values
 
 
 def links(values: Array, kind: Kind) -> list[Link]:
     """The plain link, and then a curved one if there is a bound. Zero bounds data that are all positive."""
     low = kind.low
-    if low == -math.inf and values.min() >= 0:  # a zero among them stands for less than half a step
-        low = 0 if values.min() > 0 else -float(values[values > 0].min()) / 2
+    if low == -math.inf and values.min() > 0:
+        low = 0
+    elif low == -math.inf and values.min() == 0:  # a zero stands for less than half a step
+        low = -float(values[values > 0].min()) / 2
     found = [Link(low, kind.high)]
     if math.isfinite(low) or math.isfinite(kind.high):
         found.append(Link(low, kind.high, curved=True))
-    sizes = [centre_and_spread(link.apply(values)) for link in found]
-    return [replace(link, centre=c, spread=s) for link, (c, s) in zip(found, sizes, strict=True)]
+    return [_standardised(link, values) for link in found]
+
+
+def _standardised(link: Link, values: Array) -> Link:
+    centre, spread = centre_and_spread(link.apply(values))
+    return replace(link, centre=centre, spread=spread)

@@ -9,7 +9,8 @@ import numpy as np
 
 from noiseid.fitting.kinds import infer
 from noiseid.fitting.repeats import originals
-from noiseid.model.kind import Array, Columns, blank
+from noiseid.fitting.trainings import complete_training
+from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Backend, Mechanism, Training
 from noiseid.model.model import Model
 
@@ -17,12 +18,12 @@ FOLDS = 4
 
 
 def family(model: Model, name: str, parents: tuple[str, ...], columns: Columns, seed: int) -> tuple[Training, Array]:
-    """A variable with its parents, in the rows that are complete for them; and which rows those are."""
-    members = [name, *sorted(parents)]
-    kinds = {each: infer(each, columns[each], model.kinds.get(each)) for each in members}
-    complete = ~np.any([blank(columns[each]) for each in members], axis=0)
-    whole = Training(name, model.own_noise(name), columns[name], {p: columns[p] for p in members[1:]}, kinds, seed)
-    return whole.part(complete), complete
+    """A variable with its parents, in the rows that are complete for them; and a mask of those rows.
+
+    The kinds are the model's, checked against the columns, or else inferred from them.
+    """
+    kinds = {member: infer(member, columns[member], model.kinds.get(member)) for member in (name, *sorted(parents))}
+    return complete_training(model, name, parents, columns, kinds, seed)
 
 
 def _deal(source: Array, parts: int, rng: np.random.Generator) -> Array:
@@ -32,13 +33,14 @@ def _deal(source: Array, parts: int, rng: np.random.Generator) -> Array:
 
 
 def held_out(backend: Backend, training: Training) -> Array:
-    """Each row's log-likelihood under a fit that did not see it."""
+    """Each row's log-likelihood under a fit that did not see it, by cross-validation."""
     source = originals({**training.parents, training.name: training.values}, training.kinds)
     folds = _deal(source, FOLDS, np.random.default_rng(training.seed))
     logs = np.empty(len(folds))
     for fold in range(FOLDS):
+        mechanism = backend.fit(training.part(folds != fold))
         unseen = training.part(folds == fold)
-        logs[folds == fold] = backend.fit(training.part(folds != fold)).log_prob(unseen.values, unseen.parents)
+        logs[folds == fold] = mechanism.log_prob(unseen.values, unseen.parents)
     return logs
 
 
@@ -51,11 +53,16 @@ def halves(
     A bootstrap would cost twice as much, and its repeated rows would mislead the choice of structure.
     """
     families = {name: family(model, name, model.parents[name], columns, seed) for name in backends}
-    kinds = {name: kind for training, _ in families.values() for name, kind in training.kinds.items()}
-    rng, source = np.random.default_rng(seed), originals({name: columns[name] for name in sorted(kinds)}, kinds)
+    kinds: dict[str, Kind] = {}
+    for training, _ in families.values():
+        kinds.update(training.kinds)
+    source = originals({name: columns[name] for name in sorted(kinds)}, kinds)
+    rng = np.random.default_rng(seed)
     while True:
-        chosen, own = _deal(source, 2, rng) == 0, int(rng.integers(2**32))
-        yield {
-            name: backends[name].fit(replace(training.part(chosen[complete]), seed=own))
-            for name, (training, complete) in families.items()
-        }
+        chosen = _deal(source, 2, rng) == 0
+        half_seed = int(rng.integers(2**32))
+        mechanisms = {}
+        for name, (training, complete) in families.items():
+            half = replace(training.part(chosen[complete]), seed=half_seed)
+            mechanisms[name] = backends[name].fit(half)
+        yield mechanisms

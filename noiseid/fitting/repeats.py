@@ -2,56 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from noiseid.fitting.departures import Examiner
 from noiseid.model.distinct import firsts, groups
 from noiseid.model.kind import Array, Columns, Kind, blank, take
-from noiseid.model.mechanism import Training
 
 FEWEST_DISTINCT = 12
 """Fewer distinct rows than this are taken for ties."""
 FEW_GROUPS = 4
+"""Parents that make at most this many groups have no structure to overfit."""
 HEAP = 10
 """A row that is this many times as common as the usual one is a heap in itself, if another is nearly like it."""
-MOST_EXAMINED = 2**17
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Training rows, some of which may be copies. A mechanism is fitted on one of each, and checked on all."""
-
-    all: Training
-    copies: Array | None = None
-    """How many rows each one stands for, which is 0 for a copy. None if no row is one."""
-
-    @classmethod
-    def of(cls, training: Training) -> Rows:
-        cells = math.prod(len(training.kinds[name].levels) or math.inf for name in training.parents)
-        columns = {**training.parents, training.name: training.values}
-        source = originals(columns, training.kinds, cells <= FEW_GROUPS)
-        copies = np.bincount(source, minlength=len(source))
-        return cls(training, None if copies.all() else copies)
-
-    def where(self, kept: Array) -> Rows:
-        return Rows(self.all.part(kept), None if self.copies is None else self.copies[kept])
-
-    @cached_property
-    def distinct(self) -> Training:
-        return self.all if self.copies is None else self.all.part(self.copies > 0)
-
-    def examiner(self) -> Examiner:
-        training, rows = self.all, len(self.all.values)
-        repeats = 1.0 if self.copies is None else float(self.copies @ self.copies / rows)  # Kish's design effect
-        if rows > MOST_EXAMINED:
-            training = training.sample(MOST_EXAMINED)
-            repeats = 1 + (repeats - 1) * MOST_EXAMINED / rows
-        return Examiner(training, repeats)
+CROWDING_FACTOR = 1.5
+CROWDING_SLACK = 0.1
+"""Chance explains a share of repeated rows up to that factor times the share with a neighbour, plus this."""
+NEARLY_ALL = 0.95
+"""If this share of a column's values differ, the table holds no copies that matter."""
+NEIGHBOUR_STEPS = 1.5
+"""Values within this many of a column's least steps are one step apart, whatever their rounding."""
 
 
 def originals(columns: Columns, kinds: Mapping[str, Kind], few_groups: bool = False) -> Array:
@@ -65,29 +35,35 @@ def originals(columns: Columns, kinds: Mapping[str, Kind], few_groups: bool = Fa
         return own
     columns = {name: _comparable(column) for name, column in columns.items()}
     group = groups(*columns.values())
-    counts, first = np.bincount(group), firsts(group)
-    if len(counts) < FEWEST_DISTINCT * (FEW_GROUPS if few_groups else 1):
+    counts = np.bincount(group)
+    fewest = FEWEST_DISTINCT * FEW_GROUPS if few_groups else FEWEST_DISTINCT
+    if len(counts) < fewest:
         return own
+
     # Chance does not make every count a multiple of one number.
     kept = counts // np.gcd.reduce(counts)
     if not few_groups:
-        kept = _without_uneven_copies(take(columns, first), kept, kinds)
+        kept = _without_uneven_copies(take(columns, firsts(group)), kept, kinds)
+
+    # In each group of equal rows the first `kept` are originals, and the others copy them in turn.
     order = np.argsort(group, kind="stable")
-    starts = np.repeat(np.cumsum(counts) - counts, counts)
+    group_starts = np.repeat(np.cumsum(counts) - counts, counts)
+    turns = (own - group_starts) % np.repeat(kept, counts)
     source = np.empty_like(own)
-    source[order] = order[starts + (own - starts) % np.repeat(kept, counts)]
+    source[order] = order[group_starts + turns]
     return source
 
 
 def _without_uneven_copies(distinct: Columns, counts: Array, kinds: Mapping[str, Kind]) -> Array:
     """How many of each distinct row to keep. Chance hardly puts two rows on one spot more often than side by side."""
-    others = {name: _alike_but_for(name, distinct) for name in distinct}
-    crowded = max(_crowding(distinct[name], others[name], kinds[name]) for name in distinct)
-    if np.mean(counts > 1) <= 1.5 * crowded + 0.1:
+    alike = {name: _alike_but_for(name, distinct) for name in distinct}
+    crowding = max(_crowding(distinct[name], alike[name], kinds[name]) for name in distinct)
+    if np.mean(counts > 1) <= CROWDING_FACTOR * crowding + CROWDING_SLACK:
         return counts
     usual = int(np.median(counts[counts > 1]))
-    accompanied = np.any([np.bincount(each)[each] > 1 for each in others.values()], axis=0)
-    return np.where(accompanied & (counts > HEAP * usual), counts // usual, 1)
+    accompanied = np.any([_has_company(group) for group in alike.values()], axis=0)
+    heaped = accompanied & (counts > HEAP * usual)
+    return np.where(heaped, counts // usual, 1)
 
 
 def _comparable(column: Array) -> Array:
@@ -100,19 +76,26 @@ def _comparable(column: Array) -> Array:
 def _often_repeats(columns: Columns) -> bool:
     """A quick way out for most tables: one column's values nearly all differ."""
     numbers = (column for column in columns.values() if column.dtype == float)
-    return all(np.mean(np.diff(np.sort(column)) > 0) < 0.95 for column in numbers)
+    return all(np.mean(np.diff(np.sort(column)) > 0) < NEARLY_ALL for column in numbers)
 
 
 def _alike_but_for(name: str, rows: Columns) -> Array:
     """Number the rows so that those which differ only in this column get the same."""
-    return groups(np.zeros(len(rows[name])), *(each for other, each in rows.items() if other != name))
+    others = [column for other, column in rows.items() if other != name]
+    return groups(np.zeros(len(rows[name])), *others)
 
 
-def _crowding(column: Array, others: Array, kind: Kind) -> float:
+def _has_company(group: Array) -> Array:
+    """Which rows share their group with another."""
+    return np.asarray(np.bincount(group)[group] > 1)
+
+
+def _crowding(column: Array, alike: Array, kind: Kind) -> float:
     """The share of distinct rows that have a neighbour: one that differs only by the least step in this column."""
     if column.dtype == object or kind.type == "categorical":
-        return float(np.mean(np.bincount(others)[others] > 1))
+        return float(np.mean(_has_company(alike)))
     step = np.diff(np.unique(column)).min(initial=np.inf)
-    order = np.lexsort([column, others])
-    near = (np.diff(others[order]) == 0) & (np.diff(column[order]) < 1.5 * step)
-    return float(np.mean(np.r_[near, False] | np.r_[False, near]))
+    order = np.lexsort([column, alike])
+    same_group = np.diff(alike[order]) == 0
+    near_next = same_group & (np.diff(column[order]) < NEIGHBOUR_STEPS * step)
+    return float(np.mean(np.r_[near_next, False] | np.r_[False, near_next]))

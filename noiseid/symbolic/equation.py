@@ -17,7 +17,7 @@ from noiseid.model.intervals import divide, heights, interior
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import Law
 from noiseid.model.measure import bounds, log_density, log_weights
-from noiseid.model.mechanism import Mechanism, Pieces, State
+from noiseid.model.mechanism import Mechanism, Pieces, Rule, State
 from noiseid.model.numbers import close, floats, symbolic
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
@@ -192,6 +192,15 @@ class Equation(Mechanism):
 
     def __str__(self) -> str:
         return self.source or printing.text(self.expr)
+
+    @property
+    def equation(self) -> Equation:
+        return self
+
+
+def equation_of(rule: Rule) -> Equation | None:
+    """The equation that a rule equals, as its optional attribute `equation` says."""
+    return getattr(rule, "equation", None)
 
 
 def _rational(root: float) -> Fraction | float:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import noiseid as ni
-from noiseid.fitting import linear
+from noiseid_regression import linear
 
 TRUTH = ni.SCM.parse("X := Normal(0, 1); W := Normal(2*X, 1); Y := Normal(X + 3*W, 1)")
 ROWS = TRUTH.sample(400, seed=0)

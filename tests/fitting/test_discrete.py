@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import noiseid as ni
-from noiseid.fitting import linear
 from noiseid.fitting.scalar import ScalarBackend
 from noiseid.model.kind import Kind
+from noiseid_regression import linear
 
 ROWS = 10_000
 FLEXIBLE = ScalarBackend("flexible", linear.fit_equation, linear.load_equation)

@@ -12,9 +12,10 @@ from scipy import stats
 
 import noiseid as ni
 from noiseid.model.mechanism import Training
-from noiseid_flows.arrays import fit_array, load_array, training
+from noiseid_flows import backend, vae
+from noiseid_flows.arrays import training
 from noiseid_flows.arrays.layout import Layout
-from noiseid_flows.arrays.scaling import bounds
+from noiseid_flows.arrays.scaling import array_bounds
 
 BACKENDS = ["flows", "vae"]
 MIXING = np.array([[1, 0.8, 0], [0, 0.6, 0.5], [0, 0, 1]])
@@ -109,7 +110,7 @@ def test_a_long_vector_has_about_the_true_density():
     rng, cov = np.random.default_rng(0), 0.5 + 0.5 * np.eye(20)
     values = rng.multivariate_normal(np.zeros(20), cov, 3000)
     with patch.object(training, "STEPS", 200):
-        mechanism = fit_array(Training("v", "e", values[100:], {}, {"v": ni.Kind(shape=(20,))}))
+        mechanism = backend.fit(Training("v", "e", values[100:], {}, {"v": ni.Kind(shape=(20,))}))
     true = stats.multivariate_normal(cov=cov).logpdf(values[:100]).mean()
     assert mechanism.log_prob(values[:100], {}).mean() == pytest.approx(true, abs=1)  # independence loses 5.4
 
@@ -151,8 +152,9 @@ def test_any_shape_is_recovered_exactly_from_its_noise(kind, shape, parent):
     values, parents = rng.normal(size=(40, *shape)), {"p": rng.integers(9, size=(40, *parent))}
     values[..., 0] *= shape[-1] == 1  # a constant entry or channel, in all but the rows asked about
     kinds = {"v": ni.Kind(shape=shape), "p": ni.Kind(shape=parent)}
-    with patch.object(training, "STEPS", 2), patch.object(training, "EXAM", 1):
-        mechanism = load_array(fit_array(Training("v", "e", values, parents, kinds), kind).state())
+    with patch.object(training, "STEPS", 2), patch.object(training, "VALIDATION_BATCHES", 1):
+        fitter = vae if kind == "vae" else backend
+        mechanism = fitter.load(fitter.fit(Training("v", "e", values, parents, kinds)).state())
     asked, inputs = abs(rng.normal(size=(2, *shape))) * 1e3, {"p": parents["p"][:2]}
     noise = mechanism.abduct(asked, inputs)
     noise = noise(lambda count: rng.random((2, count))) if callable(noise) else noise
@@ -170,11 +172,11 @@ def test_a_layout_finds_the_channels(shape):
 
 def test_bounds_are_declared_or_heaped_on_or_those_of_the_type():
     values, kind = np.random.default_rng(0).normal(size=(300, 4)), ni.Kind(shape=(4,))
-    assert bounds(values, kind) == (-np.inf, np.inf)
-    assert bounds(values.clip(0), kind) == (0, np.inf)
-    assert bounds(values.clip(0), ni.Kind(low=-1, high=9, shape=(4,))) == (-1, 9)
-    assert bounds((100 + 20 * values).astype(np.uint8), kind) == (0, 255)
-    assert bounds((9 + values) * [0, 1, 1, 1], kind) == (-np.inf, np.inf)
+    assert array_bounds(values, kind) == (-np.inf, np.inf)
+    assert array_bounds(values.clip(0), kind) == (0, np.inf)
+    assert array_bounds(values.clip(0), ni.Kind(low=-1, high=9, shape=(4,))) == (-1, 9)
+    assert array_bounds((100 + 20 * values).astype(np.uint8), kind) == (0, 255)
+    assert array_bounds((9 + values) * [0, 1, 1, 1], kind) == (-np.inf, np.inf)
 
 
 def test_a_question_that_does_not_reach_the_image_trains_no_network():
@@ -198,11 +200,11 @@ def test_a_seed_gives_one_fit_and_torch_is_left_alone():
 def test_training_stops_early_or_when_the_budget_is_spent():
     values, shares = np.random.default_rng(0).normal(size=(100, 2)), []
     task = {"name": "v", "noise": "e", "values": values, "parents": {}, "kinds": {"v": ni.Kind(shape=(2,))}}
-    fit_array(Training(**task, progress=shares.append))
+    backend.fit(Training(**task, progress=shares.append))
     assert shares == sorted(shares) and 0 < shares[-1] < 0.7
     clock = SimpleNamespace(monotonic=itertools.count().__next__)
     with patch.object(training, "time", clock), pytest.warns(ni.NoiseIdWarning, match="v after 9 steps"):
-        fit_array(Training(**task, time_budget=10))
+        backend.fit(Training(**task, time_budget=10))
 
 
 @pytest.mark.parametrize(

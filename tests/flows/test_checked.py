@@ -8,12 +8,12 @@ import pytest
 
 import noiseid as ni
 from noiseid.fitting.backends import find
-from noiseid.fitting.calibration import Calibrated
 from noiseid.fitting.conditioner import Conditioner, Fitted
 from noiseid.fitting.encoding import encode
 from noiseid.fitting.normal import log_normal
+from noiseid.fitting.safeguards.calibration import Calibrated
+from noiseid.fitting.safeguards.soundness import fault
 from noiseid.fitting.scalar import ScalarBackend
-from noiseid.fitting.soundness import fault
 from noiseid.model.kind import Kind
 from noiseid.model.mechanism import Training
 

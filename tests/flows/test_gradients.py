@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from noiseid.fitting import censored, threshold
-from noiseid.fitting.conditioner import LOCATION, NETWORK, Conditioner
-from noiseid.fitting.encoding import ONE, Design, Number
-from noiseid.fitting.optimiser import Problem, measure
+from noiseid.fitting.conditioner import LOCATION, NETWORK, Conditioner, SlotTerm
+from noiseid.fitting.encoding import ONE, Basis, Design, NumericParent
+from noiseid_regression import censored, threshold
+from noiseid_regression.optimiser import FitProblem, estimate_at
 
 pytest.importorskip("nflows")
 
@@ -16,7 +16,8 @@ from noiseid_flows.flow import Chain
 
 ROWS = 80
 X, E = np.random.default_rng(0).normal(size=(2, ROWS))
-PARENTS, LINE = (Number.of("x", X),), ("line", 0, -1)
+PARENTS = (NumericParent.of("x", X),)
+LINE = Basis("line", 0)
 NETWORK_TERMS = {("hidden", ONE): (3, 1), ("hidden", LINE): (3, 1), ("location", NETWORK): (1, 3)}
 SCALE = {("scale", ONE): (1, 1), ("scale", LINE): (1, 1)}
 VALUES = X + E
@@ -41,12 +42,14 @@ CASES = {
 def test_the_gradient_is_that_of_the_loss(case, size, seed):
     likelihood, values, shapes = CASES[case]
     rng = np.random.default_rng(seed)
-    weights = {term: size * rng.uniform(-1, 1, shape) for term, shape in ({LOCATION: (1, 2)} | shapes).items()}
-    problem = Problem(likelihood, Design.of(PARENTS, {"x": X}, ROWS), values)
-    estimate = measure(problem, Conditioner(PARENTS, weights), {})
+    weights = {
+        SlotTerm(*term): size * rng.uniform(-1, 1, shape) for term, shape in ({LOCATION: (1, 2)} | shapes).items()
+    }
+    problem = FitProblem(likelihood, Design.of(PARENTS, {"x": X}, ROWS), values)
+    estimate = estimate_at(problem, Conditioner(PARENTS, weights), {})
 
     def loss(flat):
-        return measure(problem, estimate.at(flat), {}).loss
+        return estimate_at(problem, estimate.at(flat), {}).loss
 
     for _ in range(3):
         way = 1e-6 * rng.normal(size=len(estimate.flat))

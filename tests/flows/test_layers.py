@@ -52,7 +52,7 @@ def test_one_bin_at_a_time_is_nflows_whole_spline():
     widths, heights, slopes = (3.5 * torch.tanh(raw.T / 3.5)).split(layers.BINS, dim=1)
     least = {"min_bin_width": 0.005, "min_bin_height": 0.005, "min_derivative": 1e-12}
     whole, _ = splines.unconstrained_rational_quadratic_spline(
-        INPUTS, widths, heights, slopes.exp().expm1().log(), tail_bound=layers.BOUND, **least
+        INPUTS, widths, heights, slopes.exp().expm1().log(), tail_bound=layers.SPLINE_REACH, **least
     )
     assert torch.allclose(layers.QuadraticSpline()(INPUTS, raw)[0], whole)
 

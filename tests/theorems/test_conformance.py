@@ -10,7 +10,7 @@ import pytest
 
 import noiseid as ni
 from noiseid.checking import conformance
-from noiseid.fitting.linear import backend as linear
+from noiseid_regression.linear import backend as linear
 
 TRAININGS = cache(lambda: dict(conformance.trainings(0, None)))
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from noiseid_flows.arrays.layout import Layout
-from noiseid_flows.arrays.networks import Levels
-from noiseid_flows.arrays.parents import Parents, Reader
-from noiseid_flows.arrays.training import Network
+from noiseid_flows.arrays.networks import Resolutions
+from noiseid_flows.arrays.parents import ParentEncoder, Parents
+from noiseid_flows.arrays.training import Trainable
 
 
-class Generative(Network):
+class Generative(Trainable):
     """A value is `decode(code) + blur * residual`, where the code and the residual are standard normal."""
 
     title: str
@@ -24,8 +24,9 @@ class Generative(Network):
 
     def __init__(self, layout: Layout, parents: Parents) -> None:
         super().__init__([layout.grid, *parents.grids])
-        self.layout, self.levels = layout, Levels(layout.grid)
-        self.reader = Reader(parents, self.levels)
+        self.layout = layout
+        self.sizes = Resolutions(layout.grid)
+        self.reader = ParentEncoder(parents, self.sizes)
 
     @abstractmethod
     def blur(self) -> Tensor: ...
@@ -41,6 +42,6 @@ class Generative(Network):
     def log_prob(self, grid: Tensor, inputs: Sequence[Tensor]) -> Tensor: ...
 
 
-def log_normal(values: Tensor) -> Tensor:
+def row_log_density(values: Tensor) -> Tensor:
     """Each row's standard normal log-density."""
     return -(values.square() + math.log(2 * math.pi)).flatten(1).sum(dim=1) / 2

@@ -43,9 +43,12 @@ class Layout:
     @property
     def grid(self) -> tuple[int, ...]:
         """Channels, height and width."""
-        axes = (self._axes[2], *self._axes[:2]) if self._channels_last else self._axes
-        image = len(axes) == 3 and axes[0] <= MOST_CHANNELS and min(axes[1:]) >= LEAST_SIDE
-        return axes if image else (self.size, 1, 1)
+        axes = self._axes
+        if self._channels_last:
+            axes = (axes[2], axes[0], axes[1])
+        if len(axes) == 3 and axes[0] <= MOST_CHANNELS and min(axes[1:]) >= LEAST_SIDE:
+            return axes
+        return (self.size, 1, 1)
 
     @property
     def image(self) -> bool:
@@ -79,7 +82,8 @@ def require_trainable(name: str, values: Array, kind: Kind) -> None:
             f"{name} has a shape, so it must hold numbers and be continuous. "
             "Give labels as one channel of 0 and 1 each, or as separate variables."
         )
-    least, most = float(values.min()), float(values.max())
+    least = float(values.min())
+    most = float(values.max())
     if not (kind.low <= least <= most <= kind.high and math.isfinite(most - least)):
         raise NoiseIdError(
             f"{name} is {kind}, but the data run from {least:g} to {most:g}. Correct the data or the kind."

@@ -15,12 +15,16 @@ from noiseid.model.mechanism import Mechanism, Sampler, State, Training
 from noiseid_flows.arrays.flow import ContinuousFlow
 from noiseid_flows.arrays.generative import Generative
 from noiseid_flows.arrays.parents import Parents
-from noiseid_flows.arrays.scaling import Scaling, bounds, ridge, sample
-from noiseid_flows.arrays.training import array, split, train
+from noiseid_flows.arrays.scaling import Scaling, array_bounds, ridge, thinning
+from noiseid_flows.arrays.training import split, to_array, train
 from noiseid_flows.arrays.vae import Autoencoder
 
-NETWORKS: Mapping[str, type[Generative]] = {"flow": ContinuousFlow, "vae": Autoencoder}
-MOST_HELD = 512
+ARCHITECTURES: Mapping[str, type[Generative]] = {"flow": ContinuousFlow, "vae": Autoencoder}
+HELD_OUT_ONE_IN = 10
+MOST_HELD_OUT = 512
+"""One row in that many is held out to validate the network, up to this many."""
+LEAST_UNIT = 1e-100
+"""What a residual of 1 is worth where the data were constant."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Shaped(Mechanism):
 
     name: str
     noise: str
-    kind: str
+    architecture: str
     inputs: Parents
     scaling: Scaling
     line: Array
@@ -51,7 +55,9 @@ class Shaped(Mechanism):
         return f"the code that {self.network.title} gives it, and the detail that the code leaves out"
 
     def _line(self, flat: Array) -> Array | float:
-        return (flat @ self.line).reshape(-1, *self.scaling.layout.shape) if self.line.size else 0.0
+        if not self.line.size:
+            return 0.0
+        return np.asarray(flat @ self.line).reshape(-1, *self.scaling.layout.shape)
 
     def batch(self, value: Array, inputs: Columns) -> list[Array]:
         """The value as the network sees it, then the parents."""
@@ -61,13 +67,13 @@ class Shaped(Mechanism):
     def _decode(self, code: Array, inputs: Columns) -> Array:
         read = self.inputs.read(inputs, len(code))
         tensor, *parents = self.network.tensors([code, *read])
-        grids = array(self.network.decode(tensor, parents))
+        grids = to_array(self.network.decode(tensor, parents))
         return np.asarray(np.clip(self.scaling.restore(grids) + self._line(read[0]), *self.bounds))
 
     @property
     def _unit(self) -> Array:
         """What a residual of 1 is worth, for each value. Where the data were constant it is next to nothing."""
-        spread = np.maximum(self.scaling.spread * array(self.network.blur()), 1e-100)
+        spread = np.maximum(self.scaling.spread * to_array(self.network.blur()), LEAST_UNIT)
         return self.scaling.layout.from_grid(np.broadcast_to(spread, self.scaling.layout.grid)[None])
 
     def predict(self, inputs: Columns) -> Array:
@@ -77,10 +83,12 @@ class Shaped(Mechanism):
             mean = self._decode(code[rows], take(inputs, rows))
             return np.asarray(np.clip(mean + residual[rows].reshape(mean.shape) * self._unit, *self.bounds))
 
-        return self.network.over(len(code), run)
+        return self.network.in_batches(len(code), run)
 
     def abduct(self, value: Array, inputs: Columns) -> Array | Sampler:
-        least, most, (low, high) = value.min(), value.max(), self.bounds
+        least = value.min()
+        most = value.max()
+        low, high = self.bounds
         if not (low <= least <= most <= high and np.isfinite([least, most]).all()):
             raise NoiseIdError(
                 f"{self.name} runs from {least:g} to {most:g} here, but its mechanism keeps it from {low:g} to "
@@ -91,11 +99,11 @@ class Shaped(Mechanism):
             def run(rows: slice) -> Array:
                 columns = take(inputs, rows)
                 draw, grid, *parents = self.network.tensors([draws[rows], *self.batch(value[rows], columns)])
-                code = array(self.network.encode(grid, parents, draw))
+                code = to_array(self.network.encode(grid, parents, draw))
                 residual = (value[rows] - self._decode(code, columns)) / self._unit
                 return np.hstack([code, residual.reshape(len(code), -1)])
 
-            return self.network.over(len(value), run)
+            return self.network.in_batches(len(value), run)
 
         if self.network.certain:
             return noise(np.zeros((len(value), 0)))
@@ -106,41 +114,78 @@ class Shaped(Mechanism):
 
         def run(rows: slice) -> Array:
             grid, *parents = self.network.tensors(self.batch(value[rows], take(inputs, rows)))
-            return array(self.network.log_prob(grid, parents))
+            return to_array(self.network.log_prob(grid, parents))
 
         spread = np.broadcast_to(self.scaling.spread, self.scaling.layout.grid)
-        inside = ((self.bounds[0] <= value) & (value <= self.bounds[1])).reshape(len(value), -1).all(axis=1)
-        return np.where(inside, self.network.over(len(value), run) - np.log(spread[spread > 0]).sum(), -np.inf)
+        logs = self.network.in_batches(len(value), run) - np.log(spread[spread > 0]).sum()
+        low, high = self.bounds
+        inside = ((low <= value) & (value <= high)).reshape(len(value), -1).all(axis=1)
+        return np.where(inside, logs, -np.inf)
 
     def state(self) -> State:
-        plain = {"name": self.name, "noise": self.noise, "kind": self.kind, "line": self.line, "steps": self.steps}
-        parts = {"inputs": self.inputs.state(), "scaling": self.scaling.state(), "bounds": np.array(self.bounds)}
-        return {"shaped": "array", **plain, **parts, "weights": self.network.weights()}
+        return {
+            "shaped": "array",
+            "name": self.name,
+            "noise": self.noise,
+            "kind": self.architecture,
+            "line": self.line,
+            "steps": self.steps,
+            "inputs": self.inputs.state(),
+            "scaling": self.scaling.state(),
+            "bounds": np.array(self.bounds),
+            "weights": self.network.weights(),
+        }
 
     @classmethod
     def load(cls, state: State) -> Shaped:
-        inputs, scaling = Parents.load(state["inputs"]), Scaling.load(state["scaling"])
-        network = NETWORKS[state["kind"]](scaling.layout, inputs)
+        inputs = Parents.load(state["inputs"])
+        scaling = Scaling.load(state["scaling"])
+        network = ARCHITECTURES[state["kind"]](scaling.layout, inputs)
         network.place(state["weights"])
-        names, (low, high) = (state["name"], state["noise"], state["kind"]), state["bounds"].tolist()
-        return cls(*names, inputs, scaling, state["line"], (low, high), network, state["steps"])
+        low, high = state["bounds"].tolist()
+        return cls(
+            state["name"],
+            state["noise"],
+            state["kind"],
+            inputs,
+            scaling,
+            state["line"],
+            (low, high),
+            network,
+            state["steps"],
+        )
 
     def __str__(self) -> str:
-        layout, weights = self.scaling.layout, sum(each.numel() for each in self.network.parameters())
+        layout = self.scaling.layout
+        weights = sum(each.numel() for each in self.network.parameters())
         sides = "x".join(map(str, layout.shape))
         return f"{self.network.title} over {layout.form}s of {sides}: {weights:,} weights, {self.steps:,} steps"
 
 
-def fit_shaped(training: Training, kind: str) -> Shaped:
-    values, inputs = training.values, Parents.of(training)
-    scaling, line = Scaling.of(values), np.zeros((inputs.width, 0))
-    if not scaling.layout.image:
-        some = sample(len(values), max(inputs.width, scaling.layout.size))
-        targets = values[some].reshape(-1, scaling.layout.size).astype(float)
-        line, spread = ridge(inputs.flat(take(training.parents, some), len(targets)), targets)
-        scaling = Scaling(scaling.layout, 0 * scaling.centre, spread[:, None, None] * (scaling.spread > 0))
-    network, ends = NETWORKS[kind](scaling.layout, inputs), bounds(values, training.kinds[training.name])
-    mechanism = Shaped(training.name, training.noise, kind, inputs, scaling, line, ends, network)
-    rows, held = split(training, min(len(values) // 10, MOST_HELD))
-    steps = train(network, lambda at: mechanism.batch(values[at], take(training.parents, at)), rows, held, training)
+def fit_shaped(training: Training, architecture: str) -> Shaped:
+    values = training.values
+    inputs = Parents.of(training)
+    line, scaling = _line_and_scaling(training, inputs)
+    bounds = array_bounds(values, training.kinds[training.name])
+    network = ARCHITECTURES[architecture](scaling.layout, inputs)
+    mechanism = Shaped(training.name, training.noise, architecture, inputs, scaling, line, bounds, network)
+
+    def batches(at: Array) -> list[Array]:
+        return mechanism.batch(values[at], take(training.parents, at))
+
+    rows, held_out = split(training, min(len(values) // HELD_OUT_ONE_IN, MOST_HELD_OUT))
+    steps = train(network, batches, rows, held_out, training)
     return replace(mechanism, steps=steps)
+
+
+def _line_and_scaling(training: Training, inputs: Parents) -> tuple[Array, Scaling]:
+    """A vector's regression on the flat features, and the scaling of its residuals. An image is scaled as it is."""
+    scaling = Scaling.of(training.values)
+    layout = scaling.layout
+    if layout.image:
+        return np.zeros((inputs.width, 0)), scaling
+    some = training.part(thinning(len(training.values), max(inputs.width, layout.size)))
+    targets = some.values.reshape(-1, layout.size).astype(float)
+    line, spread = ridge(inputs.flat(some.parents, len(targets)), targets)
+    spread = np.where(scaling.spread > 0, spread[:, None, None], 0.0)
+    return line, Scaling(layout, np.zeros_like(spread), spread)

@@ -15,35 +15,60 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 CONTEXT = 64
+"""The length of the vector that tells a network of the parents."""
+
+SMALL_SIDE = 48
+"""An image with sides up to this is read in patches of 2 by 2 pixels, and a larger one in patches of 4 by 4."""
+COARSEST_SIDE = 8
+"""The sides are halved until they have at most this many cells."""
+WIDTH_STEP = 32
+MOST_WIDTH = 128
+"""Each coarser resolution has that many more features, up to this many."""
+VECTOR_WIDTH = 96
+RICH_PATCH_WIDTH = 48
+"""The fewest features for a vector, and for patches that hold more than WIDTH_STEP values."""
+
+RESIDUAL_GAIN = 0.1
+STEERING_GAIN = 0.3
+"""These shrink first weights, so that a block starts near the identity."""
 
 
 class Context(NamedTuple):
-    """What a network is told: a vector, and for each level the features of images aligned with its own."""
+    """What a network is told: a vector, and for each resolution the features of images aligned with its own."""
 
     vector: Tensor
     maps: Sequence[Tensor] = ()
 
 
-class Levels:
+class Resolutions:
     """The sizes of a U-Net over a grid: it reads square patches, then halves the sides to 8 or less.
 
-    >>> levels = Levels((1, 112, 100))
-    >>> levels.patch, levels.widths, levels.coarsest
+    >>> sizes = Resolutions((1, 112, 100))
+    >>> sizes.patch, sizes.widths, sizes.coarsest
     (4, [32, 64, 96], (96, 7, 7))
     """
 
     def __init__(self, grid: Sequence[int]) -> None:
         self.channels, self.height, self.width = grid
         side = math.sqrt(self.height * self.width)
-        self.kernel = 1 if side == 1 else 3
-        self.patch = 1 if side == 1 else 2 if side <= 48 else 4
-        halvings = max(0, math.ceil(math.log2(side / self.patch / 8)))
-        least = 96 if side == 1 else 32 if self.channels * self.patch**2 <= 32 else 48
-        self.widths = [min(max(32 * (level + 1), least), 128) for level in range(halvings + 1)]
+        if side == 1:
+            self.kernel = 1
+            self.patch = 1
+            least_width = VECTOR_WIDTH
+        else:
+            self.kernel = 3
+            self.patch = 2 if side <= SMALL_SIDE else 4
+            least_width = WIDTH_STEP if self.channels * self.patch**2 <= WIDTH_STEP else RICH_PATCH_WIDTH
+        halvings = max(0, math.ceil(math.log2(side / self.patch / COARSEST_SIDE)))
+        self.widths = [min(max(WIDTH_STEP * (depth + 1), least_width), MOST_WIDTH) for depth in range(halvings + 1)]
+
+        # The image is padded to a whole number of the coarsest cells.
         cell = self.patch * 2**halvings
         self.padding = (0, -self.width % cell, 0, -self.height % cell)
-        self.coarsest = (self.widths[-1], math.ceil(self.height / cell), math.ceil(self.width / cell))
-        self.finest = (self.widths[0], *(length * 2**halvings for length in self.coarsest[1:]))
+        cells_down = math.ceil(self.height / cell)
+        cells_across = math.ceil(self.width / cell)
+        self.coarsest = (self.widths[-1], cells_down, cells_across)
+        self.finest = (self.widths[0], cells_down * 2**halvings, cells_across * 2**halvings)
 
 
 class Conv(nn.Conv2d):
@@ -69,7 +94,8 @@ class Conv(nn.Conv2d):
 def initialise(network: nn.Module, generator: torch.Generator) -> None:
     for layer in network.modules():
         if isinstance(layer, Conv):
-            nn.init.normal_(layer.weight, 0, layer.gain / layer.weight[0].numel() ** 0.5, generator)
+            fan_in = layer.weight[0].numel()
+            nn.init.normal_(layer.weight, 0, layer.gain / fan_in**0.5, generator)
 
 
 def pixel(rows: Tensor) -> Tensor:
@@ -77,13 +103,14 @@ def pixel(rows: Tensor) -> Tensor:
     return rows.flatten(1)[..., None, None]
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """Two convolutions around a scale and shift that follow from the context, added to their input."""
 
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
-        self.first, self.second = Conv(width, width, kernel), Conv(width, width, kernel, gain=0.1)
-        self.steer = Conv(CONTEXT, 2 * width, gain=0.3)
+        self.first = Conv(width, width, kernel)
+        self.second = Conv(width, width, kernel, gain=RESIDUAL_GAIN)
+        self.steer = Conv(CONTEXT, 2 * width, gain=STEERING_GAIN)
 
     def forward(self, features: Tensor, context: Tensor) -> Tensor:
         scale, shift = self.steer(context).chunk(2, dim=1)
@@ -92,26 +119,27 @@ class Block(nn.Module):
 
 
 class Down(nn.Module):
-    """From a grid to the features of each level, finest first."""
+    """From a grid to the features at each resolution, finest first."""
 
-    def __init__(self, levels: Levels) -> None:
+    def __init__(self, sizes: Resolutions) -> None:
         super().__init__()
-        self.levels = levels
-        stem = Conv(levels.channels * levels.patch**2, levels.widths[0], levels.kernel)
-        self.entries = nn.ModuleList([stem, *(Conv(a, b, 2, 2) for a, b in pairwise(levels.widths))])
-        self.blocks = nn.ModuleList(Block(width, levels.kernel) for width in levels.widths)
-        self.place = nn.Parameter(torch.zeros(1, *levels.finest, dtype=torch.float32))
+        self.sizes = sizes
+        stem = Conv(sizes.channels * sizes.patch**2, sizes.widths[0], sizes.kernel)
+        halvings = [Conv(finer, coarser, kernel=2, stride=2) for finer, coarser in pairwise(sizes.widths)]
+        self.entries = nn.ModuleList([stem, *halvings])
+        self.blocks = nn.ModuleList(ResidualBlock(width, sizes.kernel) for width in sizes.widths)
+        self.place = nn.Parameter(torch.zeros(1, *sizes.finest, dtype=torch.float32))
 
     def forward(self, grid: Tensor, context: Context) -> list[Tensor]:
-        features = F.pixel_unshuffle(F.pad(grid, self.levels.padding), self.levels.patch)
+        features = F.pixel_unshuffle(F.pad(grid, self.sizes.padding), self.sizes.patch)
         features = features.contiguous(memory_format=torch.channels_last)
         maps = []
-        for level, (entry, block) in enumerate(zip(self.entries, self.blocks, strict=True)):
+        for depth, (entry, block) in enumerate(zip(self.entries, self.blocks, strict=True)):
             features = entry(features)
-            if level == 0:
+            if depth == 0:
                 features = features + self.place.to(features.dtype)
             if context.maps:
-                features = features + context.maps[level]
+                features = features + context.maps[depth]
             features = block(features, context.vector)
             maps.append(features)
         return maps
@@ -120,29 +148,32 @@ class Down(nn.Module):
 class Up(nn.Module):
     """From the coarsest features to `copies` grids, adding the context's maps on the way."""
 
-    def __init__(self, levels: Levels, copies: int = 1) -> None:
+    def __init__(self, sizes: Resolutions, copies: int = 1) -> None:
         super().__init__()
-        self.levels = levels
-        head = Conv(levels.widths[0], copies * levels.channels * levels.patch**2, levels.kernel, gain=0)
-        self.exits = nn.ModuleList([head, *(Conv(b, a) for a, b in pairwise(levels.widths))])
-        self.blocks = nn.ModuleList(Block(width, levels.kernel) for width in levels.widths)
+        self.sizes = sizes
+        head = Conv(sizes.widths[0], copies * sizes.channels * sizes.patch**2, sizes.kernel, gain=0)
+        narrowings = [Conv(coarser, finer) for finer, coarser in pairwise(sizes.widths)]
+        self.exits = nn.ModuleList([head, *narrowings])
+        self.blocks = nn.ModuleList(ResidualBlock(width, sizes.kernel) for width in sizes.widths)
 
     def forward(self, features: Tensor | float, context: Context) -> Tensor:
-        for level in reversed(range(len(self.blocks))):
+        for depth in reversed(range(len(self.blocks))):
             if context.maps:
-                features = features + context.maps[level]
-            hidden = self.exits[level](self.blocks[level](features, context.vector))
-            features = F.interpolate(hidden, scale_factor=2) if level else hidden
-        grids = F.pixel_shuffle(hidden, self.levels.patch)
-        return grids[..., : self.levels.height, : self.levels.width].float()
+                features = features + context.maps[depth]
+            hidden = self.exits[depth](self.blocks[depth](features, context.vector))
+            if depth > 0:
+                features = F.interpolate(hidden, scale_factor=2)
+        grids = F.pixel_shuffle(hidden, self.sizes.patch)
+        return grids[..., : self.sizes.height, : self.sizes.width].float()
 
 
 class Encoder(nn.Module):
-    """From a grid to a vector, and to the features of each level."""
+    """From a grid to a vector, and to the features at each resolution."""
 
-    def __init__(self, levels: Levels, outputs: int, gain: float = 1) -> None:
+    def __init__(self, sizes: Resolutions, outputs: int, gain: float = 1) -> None:
         super().__init__()
-        self.down, self.head = Down(levels), Conv(math.prod(levels.coarsest), outputs, gain=gain)
+        self.down = Down(sizes)
+        self.head = Conv(math.prod(sizes.coarsest), outputs, gain=gain)
 
     def forward(self, grid: Tensor, context: Context) -> Context:
         maps = self.down(grid, context)

@@ -13,13 +13,14 @@ from torch.nn import functional as F
 from noiseid.fitting.encoding import MAIN, Design, Parent, encode, load_parents
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import State, Training
-from noiseid_flows.arrays import networks
-from noiseid_flows.arrays.networks import CONTEXT, Context, Conv, Encoder, pixel
+from noiseid_flows.arrays.networks import CONTEXT, Context, Conv, Encoder, Resolutions, pixel
 from noiseid_flows.arrays.scaling import Scaling
 
 
 @dataclass(frozen=True)
 class Parents:
+    """A variable's scalar parents as they are encoded, and the scaling of each vector or image."""
+
     scalars: tuple[Parent, ...]
     shaped: Mapping[str, Scaling]
 
@@ -49,7 +50,7 @@ class Parents:
         return np.hstack([Design.of(self.scalars, columns, rows)[MAIN].T, *vectors])
 
     def read(self, columns: Columns, rows: int) -> list[Array]:
-        """What a `Reader` takes: the flat features, then each image."""
+        """What a `ParentEncoder` takes: the flat features, then each image."""
         return [self.flat(columns, rows), *self._shrunk(columns, image=True)]
 
     def _shrunk(self, columns: Columns, image: bool) -> list[Array]:
@@ -65,25 +66,33 @@ class Parents:
         return cls(scalars, {name: Scaling.load(each) for name, each in state["arrays"]})
 
 
-class Reader(nn.Module):
+class ParentEncoder(nn.Module):
     """From the parents to a context. An image with the variable's own sides also passes on its maps."""
 
-    def __init__(self, parents: Parents, own: networks.Levels | None = None) -> None:
+    def __init__(self, parents: Parents, own: Resolutions | None = None) -> None:
         super().__init__()
-        levels = [networks.Levels(grid) for grid in parents.grids]
-        self.aligned = [bool(own and (own.height, own.width) == (each.height, each.width)) for each in levels]
-        for each, aligned in zip(levels, self.aligned, strict=True):
-            if own and aligned:
-                each.widths, each.finest, each.coarsest = own.widths, own.finest, own.coarsest
-        self.flat, self.mix = Conv(parents.width, CONTEXT), Conv(CONTEXT, CONTEXT)
-        self.encoders = nn.ModuleList(Encoder(each, CONTEXT) for each in levels)
+        self.flat = Conv(parents.width, CONTEXT)
+        self.mix = Conv(CONTEXT, CONTEXT)
+        self.encoders = nn.ModuleList()
+        self.aligned: list[bool] = []
+        for grid in parents.grids:
+            sizes = Resolutions(grid)
+            aligned = own is not None and (own.height, own.width) == (sizes.height, sizes.width)
+            if own and aligned:  # its maps must be as wide as those that they are added to
+                sizes.widths = own.widths
+                sizes.finest = own.finest
+                sizes.coarsest = own.coarsest
+            self.encoders.append(Encoder(sizes, CONTEXT))
+            self.aligned.append(aligned)
 
     def forward(self, inputs: Sequence[Tensor]) -> Context:
-        flat = vector = self.flat(pixel(inputs[0]))
-        aligned = []
-        for encoder, image, shares in zip(self.encoders, inputs[1:], self.aligned, strict=True):
+        flat = self.flat(pixel(inputs[0]))
+        vector = flat
+        aligned_maps = []
+        for encoder, image, aligned in zip(self.encoders, inputs[1:], self.aligned, strict=True):
             seen = encoder(image, Context(F.silu(flat)))
             vector = vector + seen.vector
-            aligned += [seen.maps] if shares else []
-        maps = [torch.stack(level).sum(dim=0) for level in zip(*aligned, strict=True)]
+            if aligned:
+                aligned_maps.append(seen.maps)
+        maps = [torch.stack(at_depth).sum(dim=0) for at_depth in zip(*aligned_maps, strict=True)]
         return Context(vector + self.mix(F.silu(vector)), maps)

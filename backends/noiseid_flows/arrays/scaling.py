@@ -10,12 +10,20 @@ from noiseid.model.kind import Array, Kind
 from noiseid.model.mechanism import State
 from noiseid_flows.arrays.layout import Layout
 
-CELLS = 2**22
-"""Statistics are taken from rows that hold about this many values together."""
+SAMPLED_VALUES = 2**22
+FEWEST_SAMPLED = 16
+"""Statistics are taken from rows that hold about that many values together, and at least about this many rows."""
+RIDGE_PENALTIES = np.logspace(-7, 3, 21)
+"""Those that a ridge regression chooses among, for each row of its data."""
+PILE_PERCENT = 1
+FEWEST_PILED = 20
+"""An extreme is a bound if that share of the entries sit on it, and at least this many."""
 
 
-def sample(rows: int, width: int) -> slice:
-    return slice(None, None, 1 + rows // max(CELLS // width, 16))
+def thinning(rows: int, width: int) -> slice:
+    """Picks, evenly, the rows from which to take statistics, if each holds `width` values."""
+    wanted = max(SAMPLED_VALUES // width, FEWEST_SAMPLED)
+    return slice(None, None, 1 + rows // wanted)
 
 
 @dataclass(frozen=True)
@@ -30,9 +38,12 @@ class Scaling:
     @classmethod
     def of(cls, values: Array) -> Scaling:
         layout = Layout(values.shape[1:])
-        grids = layout.to_grid(values[sample(len(values), layout.size)]).astype(float)
-        spread = grids.std(axis=(0, 2, 3)) * (np.ptp(grids, axis=(0, 2, 3)) > 0)
-        return cls(layout, grids.mean(axis=(0, 2, 3))[:, None, None], spread[:, None, None])
+        grids = layout.to_grid(values[thinning(len(values), layout.size)]).astype(float)
+        within_channel = (0, 2, 3)
+        centre = grids.mean(axis=within_channel)
+        spread = grids.std(axis=within_channel)
+        spread[np.ptp(grids, axis=within_channel) == 0] = 0  # rounding may leave a constant with a spread
+        return cls(layout, centre[:, None, None], spread[:, None, None])
 
     def shrink(self, values: Array) -> Array:
         return np.asarray((self.layout.to_grid(values) - self.centre) / np.where(self.spread > 0, self.spread, np.inf))
@@ -57,30 +68,47 @@ def ridge(features: Array, targets: Array) -> tuple[Array, Array]:
     >>> ridge(features, 5 + 2 * features[:, 1:])[0].round(3).tolist()
     [[5.0], [2.0]]
     """
-    means, level = features[:, 1:].mean(axis=0), targets.mean(axis=0)
-    left, sizes, right = np.linalg.svd(features[:, 1:] - means, full_matrices=False)
-    along, penalties = left.T @ (targets - level), len(targets) * np.logspace(-7, 3, 21)
+    feature_means = features[:, 1:].mean(axis=0)
+    target_means = targets.mean(axis=0)
+    centred = targets - target_means
+    left, singular, right = np.linalg.svd(features[:, 1:] - feature_means, full_matrices=False)
+    projected = left.T @ centred
 
-    def error(penalty: float) -> Array:
-        kept = left * (sizes**2 / (sizes**2 + penalty))
-        leverage = (kept * left).sum(axis=1, keepdims=True) + 1 / len(targets)
-        return np.asarray(np.square((targets - level - kept @ along) / (1 - leverage)).mean(axis=0))
+    def leave_one_out_error(penalty: float) -> Array:
+        shrunk = left * (singular**2 / (singular**2 + penalty))
+        leverage = (shrunk * left).sum(axis=1, keepdims=True) + 1 / len(targets)
+        residuals = centred - shrunk @ projected
+        return np.asarray(np.square(residuals / (1 - leverage)).mean(axis=0))
 
-    errors = np.array([error(penalty) for penalty in penalties])
-    slopes = right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + penalties[errors.argmin(axis=0)]))
-    return np.vstack([level - means @ slopes, slopes]), np.sqrt(errors.min(axis=0))
+    penalties = len(targets) * RIDGE_PENALTIES
+    errors = np.array([leave_one_out_error(penalty) for penalty in penalties])
+    chosen = penalties[errors.argmin(axis=0)]
+    slopes = right.T @ (projected * singular[:, None] / (singular[:, None] ** 2 + chosen))
+    constants = target_means - feature_means @ slopes
+    return np.vstack([constants, slopes]), np.sqrt(errors.min(axis=0))
 
 
-def bounds(values: Array, kind: Kind) -> tuple[float, float]:
-    """Those declared; else an extreme that 1% of the entries sit on, as a black background does; else the dtype's."""
-    seen = values[sample(len(values), values[0].size)]
-    ends = [kind.low, kind.high]
-    for side, extreme in enumerate([values.min(), values.max()]):
-        heaped = seen == extreme
-        # One constant entry of a vector says nothing about the others.
-        shared = Layout(kind.shape).image or heaped.any(axis=0).mean() > 0.5
-        if np.isinf(ends[side]) and heaped.sum() >= max(seen.size / 100, 20) and shared:
-            ends[side] = float(extreme)
-        elif np.isinf(ends[side]) and values.dtype.kind == "u":
-            ends[side] = float(side * np.iinfo(values.dtype).max)
-    return ends[0], ends[1]
+def array_bounds(values: Array, kind: Kind) -> tuple[float, float]:
+    """Those declared; else an extreme that many entries sit on, as a black background does; else the dtype's."""
+    seen = values[thinning(len(values), values[0].size)]
+
+    def bound(declared: float, extreme: float) -> float:
+        if np.isfinite(declared):
+            return declared
+        if _piled(seen == extreme, Layout(kind.shape)):
+            return float(extreme)
+        return declared
+
+    low = bound(kind.low, values.min())
+    high = bound(kind.high, values.max())
+    if values.dtype.kind == "u":
+        low = 0.0 if np.isinf(low) else low
+        high = float(np.iinfo(values.dtype).max) if np.isinf(high) else high
+    return low, high
+
+
+def _piled(on_extreme: Array, layout: Layout) -> bool:
+    if on_extreme.sum() < max(PILE_PERCENT * on_extreme.size / 100, FEWEST_PILED):
+        return False
+    # One constant entry of a vector says nothing about the others, so most of them must reach the extreme.
+    return layout.image or bool(on_extreme.any(axis=0).mean() > 0.5)

@@ -9,31 +9,42 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from noiseid_flows.arrays.generative import Generative, log_normal
+from noiseid_flows.arrays.generative import Generative, row_log_density
 from noiseid_flows.arrays.layout import Layout
 from noiseid_flows.arrays.networks import CONTEXT, Context, Conv, Encoder, Up, pixel
 from noiseid_flows.arrays.parents import Parents
-from noiseid_flows.arrays.training import normal
+from noiseid_flows.arrays.training import normal_like
 
-CODE = 32
-BOUND_DRAWS = 16
+MOST_CODE = 32
+"""The length of the code, unless the array is shorter."""
+IMPORTANCE_DRAWS = 16
+"""For the estimate of a density."""
+ENCODER_GAIN = 0.1
+"""Shrinks the encoder's first weights, so that the posterior starts near the prior."""
+MOST_LOG_SD = 6
+"""The log of the posterior's standard deviation is squashed to within this of zero."""
+BLUR_PACE = 5
+"""The blur's logarithm is this multiple of its parameter, which lets it keep up with the decoder."""
+LEAST_LOG_BLUR = -4
 COARSE = 0.5
 """An image's networks train as if the residual had this spread. With a much smaller one the code comes to
 hold what the parents say, and the decoder then ignores them."""
 
 
 class Autoencoder(Generative):
-    title, certain = "a variational autoencoder", False
+    title = "a variational autoencoder"
+    certain = False
 
     def __init__(self, layout: Layout, parents: Parents) -> None:
         super().__init__(layout, parents)
-        self.code_size = min(CODE, layout.size)
-        self.encoder = Encoder(self.levels, 2 * self.code_size, gain=0.1)
-        self.spread, self.up = Conv(self.code_size + CONTEXT, math.prod(self.levels.coarsest)), Up(self.levels)
+        self.code_size = min(MOST_CODE, layout.size)
+        self.encoder = Encoder(self.sizes, 2 * self.code_size, gain=ENCODER_GAIN)
+        self.spread = Conv(self.code_size + CONTEXT, math.prod(self.sizes.coarsest))
+        self.up = Up(self.sizes)
         self.log_blur = nn.Parameter(torch.zeros(layout.grid[0], 1, 1, dtype=torch.float32))
 
     def blur(self) -> Tensor:
-        return (5 * self.log_blur).clamp(min=-4).exp()  # the factor lets it keep up with the decoder
+        return (BLUR_PACE * self.log_blur).clamp(min=LEAST_LOG_BLUR).exp()
 
     def _context(self, inputs: Sequence[Tensor]) -> Context:
         vector, maps = self.reader(inputs)
@@ -42,24 +53,25 @@ class Autoencoder(Generative):
     def _posterior(self, grid: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """The code's mean and log standard deviation."""
         mean, raw = self.encoder(grid, context).vector.flatten(1).float().chunk(2, dim=1)
-        return mean, 6 * torch.tanh(raw / 6)
+        return mean, MOST_LOG_SD * torch.tanh(raw / MOST_LOG_SD)
 
     def _mean(self, code: Tensor, context: Context) -> Tensor:
-        features = self.spread(torch.cat([pixel(code), context.vector], dim=1)).reshape(-1, *self.levels.coarsest)
+        features = self.spread(torch.cat([pixel(code), context.vector], dim=1)).reshape(-1, *self.sizes.coarsest)
         mean: Tensor = self.up(features.contiguous(memory_format=torch.channels_last), context)
         return mean
 
     def _log_likelihood(self, residual: Tensor) -> Tensor:
         blur = self.blur().expand(self.layout.grid)
-        return log_normal(residual / blur) - blur.log().sum()
+        return row_log_density(residual / blur) - blur.log().sum()
 
     def loss(self, target: Tensor, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
         """Minus the evidence lower bound, for each value."""
         context = self._context(inputs)
         mean, log_sd = self._posterior(target, context)
-        residual = target - self._mean(mean + log_sd.exp() * normal(mean, generator), context)
+        code = mean + log_sd.exp() * normal_like(mean, generator)
+        residual = target - self._mean(code, context)
         if self.layout.image:  # the second term trains nothing but the blur
-            fit = log_normal(residual / COARSE) + self._log_likelihood(residual.detach())
+            fit = row_log_density(residual / COARSE) + self._log_likelihood(residual.detach())
         else:
             fit = self._log_likelihood(residual)
         divergence = ((mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd).sum(dim=1)
@@ -74,11 +86,13 @@ class Autoencoder(Generative):
 
     def log_prob(self, grid: Tensor, inputs: Sequence[Tensor]) -> Tensor:
         """The importance-weighted estimate, with the same draws for every row. On average it is a lower bound."""
-        context, generator = self._context(inputs), torch.Generator().manual_seed(0)
+        context = self._context(inputs)
+        generator = torch.Generator().manual_seed(0)
         mean, log_sd = self._posterior(grid, context)
-        weights = []
-        for draw in normal(mean[:1].expand(BOUND_DRAWS, -1), generator)[:, None]:
+        log_weights = []
+        for draw in normal_like(mean[:1].expand(IMPORTANCE_DRAWS, -1), generator)[:, None]:
             code = mean + log_sd.exp() * draw
-            posterior = log_normal(draw) - log_sd.sum(dim=1)
-            weights.append(self._log_likelihood(grid - self._mean(code, context)) + log_normal(code) - posterior)
-        return torch.stack(weights).logsumexp(dim=0) - math.log(BOUND_DRAWS)
+            posterior = row_log_density(draw) - log_sd.sum(dim=1)
+            likelihood = self._log_likelihood(grid - self._mean(code, context))
+            log_weights.append(likelihood + row_log_density(code) - posterior)
+        return torch.stack(log_weights).logsumexp(dim=0) - math.log(IMPORTANCE_DRAWS)

@@ -1,0 +1,37 @@
+"""A mechanism that is built around another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from noiseid.model.law import Law
+from noiseid.model.mechanism import Mechanism, untied
+
+
+@dataclass(frozen=True)
+class Wrapper(Mechanism):
+    """It has the inner mechanism's noise and, unless it says otherwise, its parents, assumption and description."""
+
+    inner: Mechanism
+
+    @cached_property
+    def parents(self) -> tuple[str, ...]:
+        return self.inner.parents
+
+    @cached_property
+    def noises(self) -> Mapping[str, Law | None]:
+        return self.inner.noises
+
+    @property
+    def assumption(self) -> str:
+        return self.inner.assumption
+
+    def untied(self) -> Self:
+        inner = untied(self.inner)
+        return self if inner is self.inner else replace(self, inner=inner)
+
+    def __str__(self) -> str:
+        return str(self.inner)
