@@ -51,14 +51,16 @@ def fit_mechanisms(
         _require_learnable(training)
         trainings.append(training)
 
-    fits = {}
+    supports = {training.name: summarise(training.parents, training.kinds) for training in trainings}
     for training in trainings:
-        support = summarise(training.parents, training.kinds)
-        _warn_if_collinear(training, support)
-        ranges = _ranges(training.parents)
-        fits[training.name] = Fit(label, len(training.values), ranges, support, span(training.values))
+        _warn_if_collinear(training, supports[training.name])
 
     mechanisms = run_fits(backend, trainings, time_budget, progress)
+    fits = {}
+    for training in trainings:
+        rows = len(training.values)
+        ranges = _ranges(training.parents)
+        fits[training.name] = Fit(label, rows, ranges, supports[training.name], span(training.values))
     return replace(
         model,
         mechanisms={**model.mechanisms, **mechanisms},
