@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from noiseid.fitting.conditioner import Fitted
+from noiseid.fitting.conditioner import Conditioner, Fitted, SlotTerm
+from noiseid.fitting.encoding import CHUNK_ROWS, ONE, Design
 from noiseid.fitting.link import Link
 from noiseid.fitting.normal import log_normal
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import State
-from noiseid_flows.layers import Layer, LinearSpline, Logit, QuadraticSpline, Result, Scale, Shift, SinhArcsinh, Tamed
+from noiseid_flows.layers import (
+    Layer,
+    LinearSpline,
+    Logit,
+    Prepared,
+    QuadraticSpline,
+    Result,
+    Scale,
+    Shift,
+    SinhArcsinh,
+    Tamed,
+)
 from noiseid_regression.optimiser import Derivatives
 from noiseid_regression.outliers import outlier_mixture
 
@@ -33,6 +45,40 @@ LABELS = {
 """Each slot, as a flow's description calls it."""
 NOISE_SLOTS = ("heavy", "tails", "quadratic", "linear")
 """The slots that shape the noise."""
+
+Stage = tuple[Layer, Prepared]
+
+
+def _context(outputs: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {slot: torch.from_numpy(output) for slot, output in outputs.items()}
+
+
+def _forward(values: Array, stages: list[Stage]) -> Array:
+    noise = torch.from_numpy(values)
+    for layer, prepared in stages:
+        noise, _ = layer.transform(noise, prepared)
+    return noise.numpy()
+
+
+def _forward_with_slope(values: Array, stages: list[Stage]) -> Result:
+    noise = torch.from_numpy(values)
+    total = torch.zeros_like(noise)
+    for layer, prepared in stages:
+        noise, log_slope = layer.transform(noise, prepared)
+        total = total + log_slope()
+    return noise, total
+
+
+def _log_density(values: Array, stages: list[Stage]) -> Array:
+    noise, log_slope = _forward_with_slope(values, stages)
+    return np.asarray(log_slope.numpy() + log_normal(noise.numpy()))
+
+
+def _undo(noise: Array, stages: list[Stage]) -> Array:
+    values = torch.from_numpy(noise)
+    for layer, prepared in reversed(stages):
+        values = layer.undo(values, prepared)
+    return values.numpy()
 
 
 @dataclass(frozen=True)
@@ -56,24 +102,14 @@ class Chain:
             "linear": LinearSpline(),
         }
 
-    def forward(self, values: Array, context: Mapping[str, Tensor]) -> Result:
-        noise = torch.from_numpy(values)
-        total = torch.zeros(len(values), dtype=torch.float64, device="cpu")
-        for slot, layer in self.layers.items():
-            if slot in context:
-                noise, log_slope = layer.forward(noise, context[slot])
-                total = total + log_slope
-        return noise, total
+    def stages(self, context: Mapping[str, Tensor]) -> list[Stage]:
+        """The layers of these slots, in order, each with its parameters prepared."""
+        return [(layer, layer.prepare(context[slot])) for slot, layer in self.layers.items() if slot in context]
 
-    def undo(self, noise: Array, context: Mapping[str, Tensor]) -> Array:
-        values = torch.from_numpy(noise)
-        for slot, layer in reversed(self.layers.items()):
-            if slot in context:
-                values = layer.undo(values, context[slot])
-        return values.numpy()
-
-    def context(self, outputs: Mapping[str, Array]) -> dict[str, Tensor]:
-        return {slot: torch.from_numpy(output) for slot, output in outputs.items()}
+    def forward(self, values: Array, outputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The noises for these outputs of the slots, and the log of their slope."""
+        noise, log_slope = _forward_with_slope(values, self.stages(_context(outputs)))
+        return noise.numpy(), log_slope.numpy()
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -82,11 +118,11 @@ class Chain:
 
         By Stein's identity, dz dz' + dl dl' has the Fisher information as its mean.
         """
-        context = self.context(outputs)
+        context = _context(outputs)
         if not all(self.layers[slot].admits(parameters) for slot, parameters in context.items()):
             return math.inf, dict  # or else the optimiser would gain from errors of rounding
         leaves = [parameters.requires_grad_() for parameters in context.values()]
-        traced_noise, traced_log_slope = self.forward(values, context)
+        traced_noise, traced_log_slope = _forward_with_slope(values, self.stages(context))
         # Rows are independent, so the gradient of a total holds each row's own.
         totals = [traced_noise.sum(), traced_log_slope.sum()]
         noise = traced_noise.detach().numpy()
@@ -118,28 +154,48 @@ class Flow(Fitted):
     link: Link
     chain: Chain
 
-    def _chunks(self, inputs: Columns, given: Array) -> Iterator[tuple[Array, dict[str, Tensor]]]:
-        for rows, chunk in self.conditioner.design(inputs, len(given)).chunks():
-            outputs = self.conditioner(chunk)
-            for slot in outputs:
-                if not self.conditioner.varies(slot):
-                    outputs[slot] = outputs[slot][:, :1]
-            yield given[rows], self.chain.context(outputs)
+    @cached_property
+    def _varying(self) -> Conditioner:
+        """The conditioner of the slots that depend on the parents."""
+        whole = self.conditioner
+        return replace(whole, weights={term: each for term, each in whole.weights.items() if whole.varies(term.slot)})
+
+    @cached_property
+    def _layers(self) -> list[tuple[str, Layer, Prepared | None]]:
+        """Each slot in use with its layer and, if the slot is constant, its prepared parameters."""
+        layers: list[tuple[str, Layer, Prepared | None]] = []
+        for slot, layer in self.chain.layers.items():
+            if self.conditioner.varies(slot):
+                layers.append((slot, layer, None))
+            elif slot in self.conditioner.slots:
+                constants = self.conditioner.weights[SlotTerm(slot, ONE)]
+                layers.append((slot, layer, layer.prepare(torch.from_numpy(constants.copy()))))
+        return layers
+
+    def _stages(self, design: Design) -> list[Stage]:
+        outputs = self._varying(design)
+        stages = []
+        for slot, layer, prepared in self._layers:
+            if prepared is None:
+                prepared = layer.prepare(torch.from_numpy(outputs[slot]))
+            stages.append((layer, prepared))
+        return stages
+
+    def _in_chunks(self, step: Callable[[Array, list[Stage]], Array], given: Array, inputs: Columns) -> Array:
+        design = self.conditioner.design(inputs, len(given))
+        if design.rows <= CHUNK_ROWS:
+            return step(given, self._stages(design))
+        return np.concatenate([step(given[rows], self._stages(chunk)) for rows, chunk in design.chunks()])
 
     def predict(self, inputs: Columns) -> Array:
-        chunks = self._chunks(inputs, np.array(inputs[self.noise], float))
-        return self.link.invert(np.concatenate([self.chain.undo(noise, context) for noise, context in chunks]))
+        noise = np.array(inputs[self.noise], float)  # torch takes no array that is read-only
+        return self.link.invert(self._in_chunks(_undo, noise, inputs))
 
     def abduct(self, value: Array, inputs: Columns) -> Array:
-        chunks = self._chunks(inputs, self.link.apply(value))
-        return np.concatenate([self.chain.forward(linked, context)[0] for linked, context in chunks])
+        return self._in_chunks(_forward, self.link.apply(value), inputs)
 
     def log_prob(self, value: Array, inputs: Columns) -> Array:
-        parts = []
-        for linked, context in self._chunks(inputs, self.link.apply(value)):
-            noise, log_slope = self.chain.forward(linked, context)
-            parts.append(log_slope.numpy() + log_normal(noise.numpy()))
-        logs = np.concatenate(parts)
+        logs = self._in_chunks(_log_density, self.link.apply(value), inputs)
         return np.where(np.isnan(logs), -np.inf, logs + self.link.log_slope(value))
 
     def state(self) -> State:

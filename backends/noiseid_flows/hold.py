@@ -52,7 +52,7 @@ class Held(Safeguard):
     def _outside(self, value: Array) -> Array:
         """The rows beyond the training range."""
         low, high = self.ends
-        return np.flatnonzero((value < low) | (value > high))
+        return ((value < low) | (value > high)).nonzero()[0]
 
     def _grip(self, value: Array, parents: Columns) -> tuple[Array, Array]:
         """For such rows: the nearest value in the range as their parents widen it, and the hold's tightness."""
@@ -91,7 +91,7 @@ class Held(Safeguard):
         slope[rows] = slack_left**-2
         return free, slope
 
-    def span(self, value: Array, inputs: Columns) -> Span:
+    def noise_span(self, value: Array, inputs: Columns) -> Span:
         free, _ = self._released(value, inputs)
         return noise_span(self.inner, free, inputs)
 

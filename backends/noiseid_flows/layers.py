@@ -7,6 +7,7 @@ input or one for all.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from nflows.transforms import Transform
@@ -16,21 +17,35 @@ from torch.nn.functional import pad
 
 Result = tuple[Tensor, Tensor]
 """The outputs, and the log of their slope."""
+LazyResult = tuple[Tensor, Callable[[], Tensor]]
+"""The same, for a caller who may not need the slope."""
+Prepared = tuple[Tensor, ...]
+"""What a layer works out from its parameters alone."""
+
+MOST_EXPONENT = 300
+"""Its exponential is far from overflowing, even when squared."""
+MANY_ROWS = 1_024
+"""From here on, the arithmetic takes longer than the calls."""
+TAMED_EDGE = 4.0
 
 BINS = 8
 SPLINE_REACH = 4.0
+MOST_SPLINE_PARAMETER = 3.5
+LEAST_BIN_SHARE = 0.005
+"""Parameters are squashed to within that of zero, and a bin has this share of the reach, so its inverse is precise."""
 
 
-def asinh(x: Tensor) -> Result:
-    """With the reciprocal of its slope. It is faster than torch's own, and keeps its digits near zero."""
+def _asinh(x: Tensor) -> Tensor:
+    """torch's own is not vectorised, so on many rows several calls are quicker. They keep their digits near zero."""
+    if x.numel() < MANY_ROWS or x.requires_grad:  # through abs, the gradient at zero would be lost
+        return x.asinh()
     square = x * x
     root = torch.sqrt(square + 1)
-    sign = torch.ones_like(x).copysign(x.detach())
-    return torch.log1p(x * sign + square / (root + 1)) * sign, root
+    return torch.log1p(x.abs().addcdiv(square, root + 1)).copysign(x)
 
 
 class Layer(Transform, ABC):  # type: ignore[misc]
-    """A transform that can also `undo` itself without working out the slope."""
+    """A transform in two steps, so that parameters which all rows share need be prepared only once."""
 
     ranges: tuple[tuple[float, float], ...] = ()
     """For each parameter, the range in which the arithmetic is precise; none if any value will do."""
@@ -40,72 +55,104 @@ class Layer(Transform, ABC):  # type: ignore[misc]
         return all(low <= row.min() and row.max() <= high for row, (low, high) in rows)
 
     @abstractmethod
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor: ...
+    def prepare(self, context: Tensor) -> Prepared: ...
+
+    @abstractmethod
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult: ...
+
+    @abstractmethod
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor: ...
+
+    def forward(self, inputs: Tensor, context: Tensor) -> Result:
+        outputs, log_slope = self.transform(inputs, self.prepare(context))
+        return outputs, log_slope()
 
     def inverse(self, inputs: Tensor, context: Tensor) -> Result:
-        outputs = self.undo(inputs, context)
-        return outputs, -self.forward(outputs, context)[1]
+        prepared = self.prepare(context)
+        outputs = self.undo(inputs, prepared)
+        _, log_slope = self.transform(outputs, prepared)
+        return outputs, -log_slope()
 
 
 class Shift(Layer):
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        return inputs - context[0], inputs.new_zeros(())
+    """The parameter is the location."""
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        return inputs + context[0]
+    def prepare(self, context: Tensor) -> Prepared:
+        return (context[0],)
+
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        (location,) = prepared
+        return inputs - location, lambda: inputs.new_zeros(())
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        (location,) = prepared
+        return outputs + location
 
 
 class Scale(Layer):
+    """The parameter is the log of the scale."""
+
     ranges = ((-40, 40),)
 
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        log_slope = -context[0]
-        return inputs * torch.exp(log_slope), log_slope
+    def prepare(self, context: Tensor) -> Prepared:
+        log_scale = context[0]
+        return log_scale, log_scale.exp()
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        return inputs * torch.exp(context[0])
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        log_scale, scale = prepared
+        return inputs / scale, lambda: -log_scale
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        _, scale = prepared
+        return outputs * scale
 
 
 class SinhArcsinh(Layer):
     """Skew and tails (Jones and Pewsey, 2009), with Johnson's SU and the log-normal as limits.
 
     The parameters are the skew, the log of the tails' power, and the log of the width of the straight core.
-    It passes through zero with unit slope, which leaves the median and the scale to other layers.
+    The output is `sinh(power * (asinh(offset + gain * input) - skew)) * width / power`. The offset and the gain
+    take it through zero with unit slope, which leaves the median and the scale to other layers.
     """
 
     ranges = ((-6, 6), (-25, 3), (-14, 8))
 
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        skew, (power, width) = context[0], torch.exp(context[1:])
-        lean = torch.exp(skew)
-        stretch = (lean + 1 / lean) / 2
-        angle, root = asinh(inputs * stretch / width + (lean - stretch))
-        turn = power * (angle - skew)
-        # The hyperbolic sine and cosine. With exp in the place of expm1, a tiny power would cancel to 0.
-        up, down = torch.expm1(turn), torch.expm1(-turn)
-        return (up - down) / 2 * width / power, torch.log((1 + (up + down) / 2) * stretch / root)
+    def prepare(self, context: Tensor) -> Prepared:
+        skew = context[0]
+        power, width = context[1:].exp().unbind()
+        return skew, power, skew.sinh(), skew.cosh() / width, width / power
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        skew, (power, width) = context[0], torch.exp(context[1:])
-        angle, _ = asinh(inputs * power / width)
-        return torch.mul(torch.sinh((angle / power + skew).clamp(-300, 300)) - skew.sinh(), width / skew.cosh())
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        skew, power, offset, gain, unit = prepared
+        angle = _asinh(offset.addcmul(gain, inputs))
+        turned = power * (angle - skew)
+        return turned.sinh() * unit, lambda: torch.log(turned.cosh() / angle.cosh() * skew.cosh())
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        skew, power, offset, gain, unit = prepared
+        turned = _asinh(outputs / unit)
+        angle = skew.addcdiv(turned, power).clamp(-MOST_EXPONENT, MOST_EXPONENT)
+        return (angle.sinh() - offset) / gain
 
 
 class Tamed(SinhArcsinh):
-    """The same, but all rows share one tail beyond SPLINE_REACH.
+    """The same, but all rows share one tail beyond TAMED_EDGE.
 
     Only models saved in version 1 of the format have it.
     """
 
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        noise, log_slope = super().forward(inputs, context)
-        edge = noise.clamp(-SPLINE_REACH, SPLINE_REACH)
-        beyond = torch.log1p((inputs - super().undo(edge, context)).abs())
-        return torch.where(noise == edge, noise, edge + edge.sign() * beyond), log_slope.where(noise == edge, -beyond)
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        noise, log_slope = super().transform(inputs, prepared)
+        edge = noise.clamp(-TAMED_EDGE, TAMED_EDGE)
+        inside = noise == edge
+        beyond = torch.log1p((inputs - super().undo(edge, prepared)).abs())
+        outputs = torch.where(inside, noise, edge + edge.sign() * beyond)
+        return outputs, lambda: torch.where(inside, log_slope(), -beyond)
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        edge = inputs.clamp(-SPLINE_REACH, SPLINE_REACH)
-        return super().undo(edge, context) + edge.sign() * torch.expm1((inputs - edge).abs().clamp(max=300))
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        edge = outputs.clamp(-TAMED_EDGE, TAMED_EDGE)
+        beyond = (outputs - edge).abs().clamp(max=MOST_EXPONENT)
+        return super().undo(edge, prepared) + edge.sign() * torch.expm1(beyond)
 
 
 class Logit(Layer):
@@ -119,24 +166,34 @@ class Logit(Layer):
 
     def __init__(self, least: float, most: float) -> None:
         super().__init__()
-        self.least, self.most = least, most
+        self.least = least
+        self.most = most
 
-    def _reaches(self, context: Tensor) -> Result:
-        gaps = torch.exp(context)
-        return gaps[0] - self.least, gaps[1] + self.most
+    def prepare(self, context: Tensor) -> Prepared:
+        """The distances from zero down and up to the bounds, and the factor that gives unit slope."""
+        gap_below, gap_above = context.exp().unbind()
+        down = gap_below - self.least
+        up = gap_above + self.most
+        return down, up, down * up / (down + up)
 
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        (down, up), inside = self._reaches(context), inputs.clamp(self.least, self.most)
-        below, above = torch.log1p(inside / down), torch.log1p(-inside / up)
-        log_slope = -below - above
-        return (below - above) * down * up / (down + up) + (inputs - inside) * torch.exp(log_slope), log_slope
+    def _within_range(self, inside: Tensor, prepared: Prepared) -> Result:
+        down, up, unit = prepared
+        below = torch.log1p(inside / down)
+        above = torch.log1p(-inside / up)
+        return (below - above) * unit, -below - above
 
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        down, up = self._reaches(context)
-        odds = (inputs * (down + up) / (down * up)).clamp(-300, 300)
-        inside = (torch.expm1(odds) / (1 / down + torch.exp(odds) / up)).clamp(self.least, self.most)
-        reached, log_slope = self.forward(inside, context)
-        return inside + (inputs - reached) * torch.exp(-log_slope)
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        inside = inputs.clamp(self.least, self.most)
+        logit, log_slope = self._within_range(inside, prepared)
+        return logit.addcmul(inputs - inside, log_slope.exp()), lambda: log_slope
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        down, up, unit = prepared
+        log_odds = (outputs / unit).clamp(-MOST_EXPONENT, MOST_EXPONENT)
+        inside = log_odds.expm1() / (down.reciprocal() + log_odds.exp() / up)
+        inside = inside.clamp(self.least, self.most)
+        reached, log_slope = self._within_range(inside, prepared)
+        return inside.addcdiv(outputs - reached, log_slope.exp())
 
 
 class Spline(Layer):
@@ -151,36 +208,57 @@ class Spline(Layer):
     def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
         """One bin, or its inverse, stretched to the unit square, with these slopes at its two ends."""
 
-    def forward(self, inputs: Tensor, context: Tensor, inverse: bool = False) -> Result:
-        # The caps keep every bin well conditioned, so that its inverse is precise.
-        sizes, slopes, extra = (3.5 * torch.tanh(context / 3.5)).tensor_split([2 * BINS, 3 * BINS - 1])
-        shares = 0.04 / BINS + 0.96 * sizes.reshape(2, BINS, -1).softmax(dim=1)
-        knots = SPLINE_REACH * (2 * pad(shares, (0, 0, 1, 0)).cumsum(dim=1) - 1)
+    def prepare(self, context: Tensor) -> Prepared:
+        """The knots on the two axes, the logs of the slopes there, and any extra parameters for each bin."""
+        squashed = MOST_SPLINE_PARAMETER * torch.tanh(context / MOST_SPLINE_PARAMETER)
+        logits, log_slopes, extra = squashed.tensor_split([2 * BINS, Spline.size])
+        shares = LEAST_BIN_SHARE + (1 - BINS * LEAST_BIN_SHARE) * logits.reshape(2, BINS, -1).softmax(dim=1)
+        ends = pad(shares, (0, 0, 1, 0)).cumsum(dim=1)
+        input_knots, output_knots = (SPLINE_REACH * (2 * ends - 1)).unbind()
+        return input_knots, output_knots, pad(log_slopes, (0, 0, 1, 1)), extra
+
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        return self._through_bins(inputs, prepared, inverse=False)
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        inputs, _ = self._through_bins(outputs, prepared, inverse=True)
+        return inputs
+
+    def _through_bins(self, inputs: Tensor, prepared: Prepared, inverse: bool) -> LazyResult:
+        source_knots, target_knots, log_slopes, extra = prepared
+        if inverse:
+            source_knots, target_knots = target_knots, source_knots
         inside = inputs.nan_to_num().clamp(-SPLINE_REACH, SPLINE_REACH)
-        at = (knots[int(inverse), 1:-1] <= inside).sum(dim=0, keepdim=True)
+        bins = (source_knots[1:-1] <= inside).sum(dim=0, keepdim=True)
+        both_ends = torch.cat([bins, bins + 1])
 
-        sides = torch.cat([at, at + 1])
-
-        def pick(table: Tensor, places: Tensor = sides) -> Tensor:
+        def pick(table: Tensor, places: Tensor) -> Tensor:
             return table.expand(-1, len(inputs)).gather(0, places)
 
-        (x0, x1), (y0, y1) = pick(knots[int(inverse)]), pick(knots[1 - inverse])
-        rise = (y1 - y0) / (x1 - x0)
-        ends = pick(pad(slopes, (0, 0, 1, 1))).exp() * (rise if inverse else 1 / rise)
-        share = ((inside - x0) / (x1 - x0)).clamp(0, 1)
-        bent, log_slope = self.bend(share, ends, pick(extra, at) if len(extra) else extra, inverse)
-        return y0 + (y1 - y0) * bent + inputs - inside, log_slope + torch.log(rise)
-
-    def undo(self, inputs: Tensor, context: Tensor) -> Tensor:
-        return self.forward(inputs, context, inverse=True)[0]
+        left, right = pick(source_knots, both_ends).unbind()
+        bottom, top = pick(target_knots, both_ends).unbind()
+        width = right - left
+        height = top - bottom
+        rise = height / width
+        # The slopes are those of the forward map, in a bin that is stretched to the unit square.
+        slopes = pick(log_slopes, both_ends).exp()
+        slopes = slopes * rise if inverse else slopes / rise
+        if len(extra):
+            extra = pick(extra, bins)
+        share = ((inside - left) / width).clamp(0, 1)
+        bent, log_slope = self.bend(share, slopes, extra, inverse)
+        return bottom + height * bent + inputs - inside, lambda: log_slope + rise.log()
 
 
 class QuadraticSpline(Spline):
     """nflows' rational quadratic spline (Durkan et al., 2019). Handing it one bin a row halves its time."""
 
     def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
-        whole, raw = torch.zeros_like(inputs)[:, None], slopes + torch.log(-torch.expm1(-slopes))  # for its softplus
-        outputs, log_slope = rational_quadratic_spline(inputs, whole, whole, raw.T, inverse, min_derivative=0)
+        one_bin = torch.zeros_like(inputs)[:, None]
+        before_softplus = slopes + torch.log(-torch.expm1(-slopes))
+        outputs, log_slope = rational_quadratic_spline(
+            inputs, one_bin, one_bin, before_softplus.T, inverse, min_derivative=0
+        )
         return outputs, log_slope
 
 
@@ -193,14 +271,28 @@ class LinearSpline(Spline):
     size = 4 * BINS - 1
 
     def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
-        # A piece is a weighted mean of its ends. These weights give the bin its two outer slopes.
-        (first, last), x, zero = slopes, torch.sigmoid(extra[0]), torch.zeros_like(inputs)
-        weight = torch.sqrt(first / last)
-        y, middle = x * weight / (1 - x + x * weight), x * first + (1 - x) * weight * last
+        # A piece is a weighted mean of its ends. With a weight of 1 at the bin's start, these give its two slopes.
+        first_slope, last_slope = slopes.unbind()
+        joint_x = torch.sigmoid(extra[0])
+        last_weight = torch.sqrt(first_slope / last_slope)
+        joint_y = joint_x * last_weight / (1 - joint_x + joint_x * last_weight)
+        joint_weight = joint_x * first_slope + (1 - joint_x) * last_weight * last_slope
         if inverse:  # the inverse of such a piece is one too, with the reciprocal weights
-            x, y, middle, weight = y, x, 1 / middle, 1 / weight
-        points = torch.stack([zero, x, zero + 1, zero, y, zero + 1, zero + 1, middle, weight]).reshape(3, 3, -1)
-        (xa, xb), (ya, yb), (wa, wb) = torch.where(inputs < x, points[:, :2], points[:, 1:])
-        left, right = wa * (xb - inputs), wb * (inputs - xa)
-        log_slope = torch.log(wa * wb * (xb - xa) * (yb - ya)) - 2 * torch.log(left + right)
-        return (left * ya + right * yb) / (left + right), log_slope
+            joint_x, joint_y = joint_y, joint_x
+            joint_weight = 1 / joint_weight
+            last_weight = 1 / last_weight
+
+        zero = torch.zeros_like(inputs)
+        one = torch.ones_like(inputs)
+        start = torch.stack([zero, zero, one])
+        joint = torch.stack([joint_x, joint_y, joint_weight])
+        end = torch.stack([one, one, last_weight])
+        in_first_piece = inputs < joint_x
+        left_x, left_y, left_weight = torch.where(in_first_piece, start, joint).unbind()
+        right_x, right_y, right_weight = torch.where(in_first_piece, joint, end).unbind()
+
+        left_pull = left_weight * (right_x - inputs)
+        right_pull = right_weight * (inputs - left_x)
+        total = left_pull + right_pull
+        determinant = left_weight * right_weight * (right_x - left_x) * (right_y - left_y)
+        return (left_pull * left_y + right_pull * right_y) / total, determinant.log() - 2 * total.log()

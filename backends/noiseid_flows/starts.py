@@ -56,8 +56,8 @@ class Start:
 
     def apply(self, values: Array) -> tuple[Array, float]:
         """The values on this scale, and their total log-slope."""
-        warped, log_slope = self.chain.forward(self.link.apply(values), self.chain.context(self.guess))
-        return warped.numpy(), float(log_slope.sum()) + self.link.log_slope(values).sum()
+        warped, log_slope = self.chain.forward(self.link.apply(values), self.guess)
+        return warped, float(log_slope.sum()) + self.link.log_slope(values).sum()
 
 
 def _guesses() -> list[dict[str, Array]]:

@@ -151,7 +151,7 @@ def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None)
     shaped = search.only("tails").grow(estimate)
     if shaped is not estimate:
         estimate = search.grow(shaped)
-    noise = _noise(search.problem, chain, estimate.conditioner(search.problem.design))
+    noise, _ = chain.forward(search.problem.values, estimate.conditioner(search.problem.design))
     if histogram_gain(noise) > SPLINE_GAIN:
         rival = _fit_spline(search, estimate, chain, spline)
         if rival:
@@ -163,15 +163,10 @@ def _fit_spline(search: Search, estimate: Estimate, chain: Chain, spline: str) -
     """Fit and grow the flow with a spline in the place of its skew and tails."""
     outputs = estimate.conditioner(search.problem.design)
     outputs.pop("tails", None)
-    residuals = _noise(search.problem, chain, outputs)
+    residuals, _ = chain.forward(search.problem.values, outputs)
     start = with_spline(estimate.conditioner, residuals, spline, SPLINE_SIZES[spline])
     fitted = search.fit(start, estimate.penalties, SPLINE_STEPS)
     return search.grow(fitted) if fitted else None
-
-
-def _noise(problem: FitProblem, chain: Chain, outputs: dict[str, Array]) -> Array:
-    noise, _ = chain.forward(problem.values, chain.context(outputs))
-    return noise.numpy()
 
 
 def _with_bessel_correction(conditioner: Conditioner, design: Design) -> Conditioner:

@@ -67,24 +67,31 @@ class Conditioner:
 
     def __call__(self, design: Design) -> dict[str, Array]:
         """Each slot's outputs, of shape (outputs, rows)."""
-        return self.forward(design).outputs
+        if "hidden" in self.slots:
+            return self.forward(design).outputs
+        return self._outputs(design, None)
 
     def forward(self, design: Design) -> ForwardPass:
-        activations = None
-        slopes = None
-        if "hidden" in self.slots:
-            activations, slopes = _silu(self._sum("hidden", design, None))
-        outputs = {slot: self._sum(slot, design, activations) for slot in self.slots if slot != "hidden"}
-        for slot, (low, high) in self.limits.items():
-            outputs[slot] = np.minimum(np.maximum(outputs[slot], low), high)
-        return ForwardPass(design, outputs, activations, slopes)
+        if "hidden" not in self.slots:
+            return ForwardPass(design, self._outputs(design, None), None, None)
+        activations, slopes = _silu(self._sum("hidden", design, None))
+        return ForwardPass(design, self._outputs(design, activations), activations, slopes)
+
+    def _outputs(self, design: Design, activations: Array | None) -> dict[str, Array]:
+        outputs = {}
+        for slot in self.slots:
+            if slot != "hidden":
+                outputs[slot] = self._sum(slot, design, activations)
+        for slot, limits in self.limits.items():
+            outputs[slot] = np.minimum(np.maximum(outputs[slot], limits[0]), limits[1])
+        return outputs
 
     def _sum(self, slot: str, design: Design, activations: Array | None) -> Array:
         parts: list[Array] = []
         for basis, weights in self.slots[slot]:
             features = activations if activations is not None and basis == NETWORK else design[basis]
             # With one feature, broadcasting gives the same product sooner.
-            parts.append(weights * features if len(features) == 1 else weights @ features)
+            parts.append(weights * features if len(features) == 1 else weights.dot(features))
         return sum(parts[1:], parts[0])
 
     def at(self, columns: Columns, rows: int, slot: str = "location") -> Array:
@@ -101,6 +108,8 @@ class Conditioner:
         return self._in_chunks(distinct, slot).repeat(np.diff(starts, append=rows), axis=1)
 
     def _in_chunks(self, design: Design, slot: str) -> Array:
+        if design.rows <= CHUNK_ROWS:
+            return self(design)[slot]
         return np.concatenate([self(chunk)[slot] for _, chunk in design.chunks()], axis=1)
 
     def describe(self, slot: str) -> str:

@@ -70,6 +70,27 @@ def level_values(kind: Kind) -> Array:
     return np.array(kind.levels, object if kind.labelled else float)
 
 
+class _Hinges:
+    """A spline basis: for each knot, half the distance to it, rounded off there and shifted to be zero at zero.
+
+    Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline.
+    """
+
+    def __init__(self, knots: Array, rounding: float) -> None:
+        widths = rounding * np.gradient(knots)[:, None] / 2
+        self.places = knots[:, None] / 2
+        self.squared_widths = widths**2
+        self.at_zero = np.hypot(self.places, widths)
+
+    def __call__(self, read: Array) -> Array:
+        hinges: Array = read / 2 - self.places
+        hinges *= hinges
+        hinges += self.squared_widths
+        np.sqrt(hinges, out=hinges)
+        hinges -= self.at_zero
+        return hinges
+
+
 @dataclass(frozen=True)
 class NumericParent:
     """A parent that counts as a number, or as its logarithm. That continues straight below `least`."""
@@ -108,14 +129,16 @@ class NumericParent:
     def product(self, read: Array) -> Array:
         """The square. Well beyond the data it continues straight, since it may only be mimicking a bend."""
         reach = self.knots[-1] - self.knots[0]
-        near = np.clip(read, self.knots[0] - reach, self.knots[-1] + reach)
+        near = np.minimum(np.maximum(read, self.knots[0] - reach), self.knots[-1] + reach)
         return np.asarray(near * (2 * read - near))[None]
 
-    def curve(self, read: Array) -> Array:
-        return _hinges(read, np.array(self.knots[::CURVE_STRIDE]), CURVE_ROUNDING)
+    @cached_property
+    def curve(self) -> _Hinges:
+        return _Hinges(np.array(self.knots[::CURVE_STRIDE]), CURVE_ROUNDING)
 
-    def ripple(self, read: Array) -> Array:
-        return _hinges(read, np.array(self.knots), RIPPLE_ROUNDING)
+    @cached_property
+    def ripple(self) -> _Hinges:
+        return _Hinges(np.array(self.knots), RIPPLE_ROUNDING)
 
     def state(self) -> State:
         return {
@@ -128,17 +151,6 @@ class NumericParent:
 
     def __str__(self) -> str:
         return self.name if self.least is None else f"log({self.name})"
-
-
-def _hinges(read: Array, knots: Array, rounding: float) -> Array:
-    """Equal penalties on the weights of hinges penalise curvature, as in a smoothing spline."""
-    places = knots[:, None] / 2
-    widths = rounding * np.gradient(knots)[:, None] / 2
-    hinges = np.square(read / 2 - places)
-    hinges += widths**2
-    np.sqrt(hinges, out=hinges)
-    hinges -= np.hypot(places, widths)
-    return np.asarray(hinges)
 
 
 @dataclass(frozen=True)
@@ -173,7 +185,7 @@ class NominalParent:
     def read(self, values: Array) -> Array:
         """Each value's position among the levels."""
         found = positions(self.levels, values)
-        if (found < 0).any():
+        if np.count_nonzero(found < 0):
             raise NoiseIdError(
                 f"{self.name} has no level {literal(values[found < 0][0])}: "
                 f"its levels are {listing(map(literal, self.levels))}."
@@ -253,9 +265,10 @@ class Design(dict[Basis, Array]):
     def __missing__(self, basis: Basis) -> Array:
         form, first, second = basis
         if form == "one":
-            features = np.ones((1, self.rows))
+            features = np.empty((1, self.rows))
+            features.fill(1)  # quicker than np.ones, which counts for one row
         elif form == "main":
-            lines = [self[Basis("line", position)] for position in range(len(self.parents))]
+            lines = [parent.line(read) for parent, read in zip(self.parents, self.read, strict=True)]
             features = np.concatenate([self[ONE], *lines])
         elif second in (NO_PARENT, first):
             features = getattr(self.parents[first], form)(self.read[first])

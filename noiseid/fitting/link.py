@@ -33,6 +33,10 @@ class _Side(NamedTuple):
         distance = self.inwards * (values - self.end)
         return np.where(distance > 0, distance, np.nan)
 
+    def bends(self, values: Array) -> bool:
+        """Whether any value lies in the margin or beyond it. Mostly none does."""
+        return bool(np.count_nonzero(self.inwards * (values - self.end) < self.margin))
+
 
 @dataclass(frozen=True)
 class Link:
@@ -73,10 +77,10 @@ class Link:
     def apply(self, values: Array) -> Array:
         linked = 0 if self.curved else values
         for side in self._sides:
-            distance = side.distance(values)
             if self.curved:
-                linked = linked + side.inwards * np.log(distance)
-            else:
+                linked = linked + side.inwards * np.log(side.distance(values))
+            elif side.bends(values):
+                distance = side.distance(values)
                 depth = np.maximum(side.margin - distance, 0)
                 linked = linked - side.inwards * depth**2 / distance
         return self.standardise(linked)
@@ -95,10 +99,12 @@ class Link:
         values = self.centre + self.spread * linked
         if self.curved and math.isfinite(self.high - self.low):
             return np.asarray(self.low + (self.high - self.low) * expit(values))
-        for inwards, end, margin in self._sides:
+        for side in self._sides:
+            inwards, end, margin = side
             if self.curved:
-                values = end + inwards * np.exp(np.clip(inwards * values, -MOST_EXPONENT, MOST_EXPONENT))
-            else:
+                exponent = np.minimum(np.maximum(inwards * values, -MOST_EXPONENT), MOST_EXPONENT)
+                values = end + inwards * np.exp(exponent)
+            elif side.bends(values):
                 distance = np.minimum(inwards * (values - end), margin)
                 bent = end + inwards * margin**2 / (2 * margin - distance)
                 values = np.where(distance < margin, bent, values)

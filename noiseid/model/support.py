@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -69,18 +69,21 @@ class _Ellipsoids:
         self.count = len(matrices)
         self.matrix = np.concatenate(matrices)
         self.offset = np.concatenate(matrices @ np.array(centres)[:, :, None])
+        self.step = max(CACHED_NUMBERS // len(self.matrix), FEWEST_AT_ONCE)
 
     def distances(self, points: Array) -> Array:
         """The squared Mahalanobis distance to the nearest ellipsoid, for points of shape (features, rows)."""
-        features, rows = points.shape
-        nearest = np.empty(rows)
-        step = max(CACHED_NUMBERS // len(self.matrix), FEWEST_AT_ONCE)
-        for start in range(0, rows, step):
-            white = self.matrix @ points[:, start : start + step]
-            white -= self.offset
-            white *= white
-            nearest[start : start + step] = white.reshape(self.count, features, -1).sum(axis=1).min(axis=0)
-        return nearest
+        rows = points.shape[1]
+        if rows > self.step:
+            starts = range(0, rows, self.step)
+            return np.concatenate([self.distances(points[:, start : start + self.step]) for start in starts])
+        white = self.matrix @ points
+        white -= self.offset
+        white *= white
+        if self.count == 1:
+            return np.asarray(np.add.reduce(white))
+        to_each = np.add.reduce(white.reshape(self.count, len(points), rows), axis=1)
+        return np.asarray(np.minimum.reduce(to_each))
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class Support:
     def strangeness(self, parents: Columns) -> Array:
         """How unlike the training rows each row's parents are: over 1 if they lie in no cell."""
         points = _points(self.state["axes"], parents)
-        return np.asarray(self._cells.distances(points) / self.state["radius"])
+        return self._cells.distances(points) / float(self.state["radius"])
 
     def unseen(self, parents: Columns) -> Array:
         """Which rows lie in no cell."""
@@ -109,7 +112,9 @@ class Support:
             return self.strangeness(parents) > 1
         numbers = np.array([parents[axis["name"]] for axis in self.state["axes"]], float)
         unseen = self._core.distances(numbers) > 1
-        rows = np.flatnonzero(unseen)
+        (rows,) = unseen.nonzero()
+        if len(rows) == len(unseen):
+            return self.strangeness(parents) > 1
         if len(rows):
             unseen[rows] = self.strangeness(take(parents, rows)) > 1
         return unseen
@@ -185,12 +190,18 @@ def _points(axes: list[dict[str, Any]], parents: Columns) -> Array:
     for axis in axes:
         values = parents[axis["name"]]
         if "levels" in axis:
-            level = positions(axis["levels"], values)
-            features += [LEVEL_DISTANCE * (level == at) for at in range(len(axis["levels"]))]
+            indicators = _indicators(len(axis["levels"]))
+            features.append(indicators.take(positions(axis["levels"], values), axis=1))
         else:
-            standard = (values.astype(float) - axis["centre"]) / axis["spread"]
+            standard = (values.astype(float, copy=False)[None] - axis["centre"]) / axis["spread"]
             features.append(STRAIGHT_SPREADS * np.arcsinh(standard / STRAIGHT_SPREADS))
-    return np.array(features)
+    return np.concatenate(features)
+
+
+@cache
+def _indicators(levels: int) -> Array:
+    """A column of features for each level, and a last one of zeros for any other value."""
+    return LEVEL_DISTANCE * np.eye(levels, levels + 1)
 
 
 def _cut_into_cells(rows: Array, fewest: int) -> list[Array]:

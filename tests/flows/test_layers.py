@@ -44,7 +44,7 @@ def test_a_spline_is_smooth_and_survives_extreme_parameters(layer, size):
     fine = torch.linspace(-5, 5, 200_001, dtype=torch.float64)
     assert layer(fine, parameters(size, 1))[1].diff().abs().max() < 0.02
     wild = parameters(size, len(INPUTS), spread=100)
-    assert torch.allclose(layer.undo(layer(INPUTS, wild)[0], wild), INPUTS, atol=1e-6)
+    assert torch.allclose(layer.inverse(layer(INPUTS, wild)[0], wild)[0], INPUTS, atol=1e-6)
 
 
 def test_one_bin_at_a_time_is_nflows_whole_spline():
@@ -70,9 +70,19 @@ def test_a_layer_is_precise_over_the_whole_range_that_it_admits(layer):
     finite = outputs.abs() < 1e100
     assert finite.double().mean() > 0.9
     assert torch.allclose(slope.log()[finite], log_slope[finite], atol=1e-5)
-    assert torch.allclose(layer.undo(outputs, context)[finite], inputs[finite], atol=1e-5)
+    assert torch.allclose(layer.inverse(outputs, context)[0][finite], inputs[finite], atol=1e-5)
 
 
 def test_the_likelihood_is_nil_outside_that_range():
     outputs = {"scale": np.zeros((1, 1)), "tails": np.array([[0.0], [-40], [0]])}
     assert Chain(-6, 6)(outputs, INPUTS.numpy())[0] == np.inf
+
+
+@pytest.mark.parametrize(("layer", "size"), LAYERS)
+def test_few_rows_get_the_same_answers_as_many(layer, size):
+    context = parameters(size, 1)
+    assert len(INPUTS[::100]) < layers.MANY_ROWS <= len(INPUTS)
+    for way in layer.forward, layer.inverse:
+        few, _ = way(INPUTS[::100], context)
+        many, _ = way(INPUTS, context)
+        assert torch.allclose(few, many[::100], rtol=1e-12, atol=1e-12)

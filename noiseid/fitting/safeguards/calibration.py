@@ -97,7 +97,7 @@ class Calibrated(Safeguard):
         start, slope = self._segment(blend, knot)
         return predict_at(self.inner, inputs, self.knots[knot] + (noise - start) / slope)
 
-    def span(self, value: Array, inputs: Columns) -> Span:
+    def noise_span(self, value: Array, inputs: Columns) -> Span:
         inner_low, inner_high = noise_span(self.inner, value, inputs)
         low, _ = self._outer(inner_low, inputs)
         high, _ = self._outer(inner_high, inputs)

@@ -49,7 +49,7 @@ class PointMass(Safeguard):
         values[rows] = predict_at(self.inner, take(inputs, rows), _noise_between(below, above))
         return np.asarray(np.clip(values, *self.bounds))
 
-    def span(self, value: Array, inputs: Columns) -> Span:
+    def noise_span(self, value: Array, inputs: Columns) -> Span:
         place = _place(value, self.bounds)
         low, high = noise_span(self.gate, place, inputs)
         rows = np.flatnonzero(place == INSIDE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -31,8 +32,9 @@ def noise_span(mechanism: Mechanism, value: Array, inputs: Columns) -> Span:
     """Abduct, whatever form the mechanism gives its answer in."""
     if not len(value):
         return np.zeros(0), np.zeros(0)
-    if isinstance(mechanism, Safeguard):
-        return mechanism.span(value, inputs)
+    method: Callable[[Array, Columns], Span] | None = getattr(mechanism, "noise_span", None)
+    if method:  # a safeguard has the span at hand
+        return method(value, inputs)
     return Posterior.of(mechanism, value, inputs).span()
 
 
@@ -62,14 +64,14 @@ def inner_state(mechanism: Mechanism) -> State:
 class Safeguard(Wrapper):
     """Amends a rising mechanism, and rises too.
 
-    Abduction, and the stretches on which the value stays the same, both follow from `span`.
+    Abduction, and the stretches on which the value stays the same, both follow from `noise_span`.
     """
 
     TAG: ClassVar[str]
     """Names the mechanism in a saved file. Once released, it never changes."""
 
     @abstractmethod
-    def span(self, value: Array, inputs: Columns) -> Span: ...
+    def noise_span(self, value: Array, inputs: Columns) -> Span: ...
 
     @cached_property
     def noise(self) -> str:
@@ -84,8 +86,8 @@ class Safeguard(Wrapper):
         return {"mechanism": self.TAG, "inner": inner_state(self.inner)}
 
     def abduct(self, value: Array, inputs: Columns) -> Array | Pieces:
-        low, high = self.span(value, inputs)
-        if not (low < high).any():
+        low, high = self.noise_span(value, inputs)
+        if not np.count_nonzero(low < high):
             return low
         rows = np.flatnonzero(low <= high)
 
@@ -103,7 +105,7 @@ class Safeguard(Wrapper):
         """For these rows, the greatest noise that gives the same value as this one."""
         parents = take(inputs, rows)
         value = predict_at(self, parents, np.clip(noise, -FAR, FAR))
-        _, high = self.span(value, parents)
+        _, high = self.noise_span(value, parents)
         return high
 
     def flats(self, inputs: Columns, low: Array, high: Array) -> Pieces:

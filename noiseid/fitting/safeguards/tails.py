@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -97,9 +98,21 @@ class Tails(Safeguard):
 
     sides: tuple[Tail, ...]
 
+    @cached_property
+    def _nearest_edge(self) -> float:
+        return min((abs(side.edge) for side in self.sides), default=math.inf)
+
+    def _far(self, noise: Array) -> Array:
+        """The rows whose noise may lie in a tail, or is NaN. There are seldom any."""
+        (rows,) = (~(abs(noise) <= self._nearest_edge)).nonzero()
+        return rows
+
     def predict(self, inputs: Columns) -> Array:
         noise = inputs[self.noise]
-        beyond = [(side, np.flatnonzero(side.depth(noise) > 0)) for side in self.sides]
+        far = self._far(noise)
+        if not len(far):
+            return predict_at(self.inner, inputs, noise)
+        beyond = [(side, far[side.depth(noise[far]) > 0]) for side in self.sides]
         inside = np.array(noise, float)
         for side, rows in beyond:
             inside[rows] = side.edge
@@ -123,8 +136,10 @@ class Tails(Safeguard):
         return found
 
     @np.errstate(all="ignore")
-    def span(self, value: Array, inputs: Columns) -> Span:
+    def noise_span(self, value: Array, inputs: Columns) -> Span:
         low, high = noise_span(self.inner, value, inputs)
+        if not len(self._far(low)) and not len(self._far(high)):
+            return low, high
         beyond = self._beyond(value, inputs, (low, high))
         for side in self.sides:  # an atom gives up its noises beyond the edge
             outer = high if side.way > 0 else low

@@ -135,7 +135,7 @@ class Tied(Safeguard):
         value = np.where(rounded, self.grid.round(value), off_grid)
         return value, np.where(rounded, self.grid.step / 2, 0.0)
 
-    def span(self, value: Array, inputs: Columns) -> Span:
+    def noise_span(self, value: Array, inputs: Columns) -> Span:
         value, half = self._recorded(value)
         if not self.middle:
             return self._cell(value, inputs, half)
