@@ -46,37 +46,37 @@ LABELS = {
 NOISE_SLOTS = ("heavy", "tails", "quadratic", "linear")
 """The slots that shape the noise."""
 
-Stage = tuple[Layer, Prepared]
+PreparedLayer = tuple[Layer, Prepared]
 
 
 def _context(outputs: Mapping[str, Array]) -> dict[str, Tensor]:
     return {slot: torch.from_numpy(output) for slot, output in outputs.items()}
 
 
-def _forward(values: Array, stages: list[Stage]) -> Array:
+def _forward(values: Array, layers: list[PreparedLayer]) -> Array:
     noise = torch.from_numpy(values)
-    for layer, prepared in stages:
+    for layer, prepared in layers:
         noise, _ = layer.transform(noise, prepared)
     return noise.numpy()
 
 
-def _forward_with_slope(values: Array, stages: list[Stage]) -> Result:
+def _forward_with_slope(values: Array, layers: list[PreparedLayer]) -> Result:
     noise = torch.from_numpy(values)
     total = torch.zeros_like(noise)
-    for layer, prepared in stages:
+    for layer, prepared in layers:
         noise, log_slope = layer.transform(noise, prepared)
         total = total + log_slope()
     return noise, total
 
 
-def _log_density(values: Array, stages: list[Stage]) -> Array:
-    noise, log_slope = _forward_with_slope(values, stages)
+def _log_density(values: Array, layers: list[PreparedLayer]) -> Array:
+    noise, log_slope = _forward_with_slope(values, layers)
     return np.asarray(log_slope.numpy() + log_normal(noise.numpy()))
 
 
-def _undo(noise: Array, stages: list[Stage]) -> Array:
+def _undo(noise: Array, layers: list[PreparedLayer]) -> Array:
     values = torch.from_numpy(noise)
-    for layer, prepared in reversed(stages):
+    for layer, prepared in reversed(layers):
         values = layer.undo(values, prepared)
     return values.numpy()
 
@@ -102,13 +102,13 @@ class Chain:
             "linear": LinearSpline(),
         }
 
-    def stages(self, context: Mapping[str, Tensor]) -> list[Stage]:
+    def prepare(self, context: Mapping[str, Tensor]) -> list[PreparedLayer]:
         """The layers of these slots, in order, each with its parameters prepared."""
         return [(layer, layer.prepare(context[slot])) for slot, layer in self.layers.items() if slot in context]
 
     def forward(self, values: Array, outputs: Mapping[str, Array]) -> tuple[Array, Array]:
         """The noises for these outputs of the slots, and the log of their slope."""
-        noise, log_slope = _forward_with_slope(values, self.stages(_context(outputs)))
+        noise, log_slope = _forward_with_slope(values, self.prepare(_context(outputs)))
         return noise.numpy(), log_slope.numpy()
 
     @torch.inference_mode(False)
@@ -122,7 +122,7 @@ class Chain:
         if not all(self.layers[slot].admits(parameters) for slot, parameters in context.items()):
             return math.inf, dict  # or else the optimiser would gain from errors of rounding
         leaves = [parameters.requires_grad_() for parameters in context.values()]
-        traced_noise, traced_log_slope = _forward_with_slope(values, self.stages(context))
+        traced_noise, traced_log_slope = _forward_with_slope(values, self.prepare(context))
         # Rows are independent, so the gradient of a total holds each row's own.
         totals = [traced_noise.sum(), traced_log_slope.sum()]
         noise = traced_noise.detach().numpy()
@@ -172,20 +172,20 @@ class Flow(Fitted):
                 layers.append((slot, layer, layer.prepare(torch.from_numpy(constants.copy()))))
         return layers
 
-    def _stages(self, design: Design) -> list[Stage]:
+    def _prepared_layers(self, design: Design) -> list[PreparedLayer]:
         outputs = self._varying(design)
-        stages = []
+        layers = []
         for slot, layer, prepared in self._layers:
             if prepared is None:
                 prepared = layer.prepare(torch.from_numpy(outputs[slot]))
-            stages.append((layer, prepared))
-        return stages
+            layers.append((layer, prepared))
+        return layers
 
-    def _in_chunks(self, step: Callable[[Array, list[Stage]], Array], given: Array, inputs: Columns) -> Array:
+    def _in_chunks(self, step: Callable[[Array, list[PreparedLayer]], Array], given: Array, inputs: Columns) -> Array:
         design = self.conditioner.design(inputs, len(given))
         if design.rows <= CHUNK_ROWS:
-            return step(given, self._stages(design))
-        return np.concatenate([step(given[rows], self._stages(chunk)) for rows, chunk in design.chunks()])
+            return step(given, self._prepared_layers(design))
+        return np.concatenate([step(given[rows], self._prepared_layers(chunk)) for rows, chunk in design.chunks()])
 
     def predict(self, inputs: Columns) -> Array:
         noise = np.array(inputs[self.noise], float)  # torch takes no array that is read-only

@@ -22,7 +22,7 @@ LazyResult = tuple[Tensor, Callable[[], Tensor]]
 Prepared = tuple[Tensor, ...]
 """What a layer works out from its parameters alone."""
 
-MOST_EXPONENT = 300
+MOST_LAYER_EXPONENT = 300
 """Its exponential is far from overflowing, even when squared."""
 MANY_ROWS = 1_024
 """From here on, the arithmetic takes longer than the calls."""
@@ -131,7 +131,7 @@ class SinhArcsinh(Layer):
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
         skew, power, offset, gain, unit = prepared
         turned = _asinh(outputs / unit)
-        angle = skew.addcdiv(turned, power).clamp(-MOST_EXPONENT, MOST_EXPONENT)
+        angle = skew.addcdiv(turned, power).clamp(-MOST_LAYER_EXPONENT, MOST_LAYER_EXPONENT)
         return (angle.sinh() - offset) / gain
 
 
@@ -151,7 +151,7 @@ class Tamed(SinhArcsinh):
 
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
         edge = outputs.clamp(-TAMED_EDGE, TAMED_EDGE)
-        beyond = (outputs - edge).abs().clamp(max=MOST_EXPONENT)
+        beyond = (outputs - edge).abs().clamp(max=MOST_LAYER_EXPONENT)
         return super().undo(edge, prepared) + edge.sign() * torch.expm1(beyond)
 
 
@@ -189,7 +189,7 @@ class Logit(Layer):
 
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
         down, up, unit = prepared
-        log_odds = (outputs / unit).clamp(-MOST_EXPONENT, MOST_EXPONENT)
+        log_odds = (outputs / unit).clamp(-MOST_LAYER_EXPONENT, MOST_LAYER_EXPONENT)
         inside = log_odds.expm1() / (down.reciprocal() + log_odds.exp() / up)
         inside = inside.clamp(self.least, self.most)
         reached, log_slope = self._within_range(inside, prepared)

@@ -25,7 +25,7 @@ MOST_PAIRS = 4
 """Of each form, the pairs of parents that get a full score test."""
 TRIED_PENALTIES = np.logspace(-2, 7, 19)
 """A score test takes the best of these for the new weights."""
-LEAST_VARIANCE = 1e-100
+LEAST_POSTERIOR_VARIANCE = 1e-100
 LEAST_NORM = 1e-12
 """These keep a division defined."""
 
@@ -129,7 +129,7 @@ def contribution(estimate: Estimate, term: SlotTerm) -> float:
     place = estimate.terms[term]
     root = estimate.root[:, place]
     variances, axes = np.linalg.eigh(root.T @ root)
-    variances = np.maximum(variances, LEAST_VARIANCE)
+    variances = np.maximum(variances, LEAST_POSTERIOR_VARIANCE)
     squared_distances = (estimate.flat[place] @ axes) ** 2 / variances
     return float((squared_distances + np.log(variances * estimate.ridge[place])).sum() / 2)
 

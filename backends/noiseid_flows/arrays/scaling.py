@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from noiseid.fitting.kinds import PILE_PERCENT
 from noiseid.model.kind import Array, Kind
 from noiseid.model.mechanism import State
 from noiseid_flows.arrays.layout import Layout
@@ -15,9 +16,8 @@ FEWEST_SAMPLED = 16
 """Statistics are taken from rows that hold about that many values together, and at least about this many rows."""
 RIDGE_PENALTIES = np.logspace(-7, 3, 21)
 """Those that a ridge regression chooses among, for each row of its data."""
-PILE_PERCENT = 1
 FEWEST_PILED = 20
-"""An extreme is a bound if that share of the entries sit on it, and at least this many."""
+"""An extreme is a bound if PILE_PERCENT of the entries sit on it, and at least this many."""
 
 
 def thinning(rows: int, width: int) -> slice:
