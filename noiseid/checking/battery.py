@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from noiseid.checking.missing_edges import MOST_EDGES, MissingEdge, missing_edge
 from noiseid.fitting.backends import find
 from noiseid.fitting.fit import fit_mechanisms
 from noiseid.fitting.refits import family
+from noiseid.fitting.trainings import variable_seed
 from noiseid.model.confounding import project
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind
@@ -107,7 +107,7 @@ class Battery:
         return tangled
 
     def _family(self, name: str, parents: Parents) -> tuple[Training, Array]:
-        return family(self.model, name, parents, self.columns, zlib.crc32(f"{self.seed} {name}".encode()))
+        return family(self.model, name, parents, self.columns, variable_seed(self.seed, name))
 
     def _fit(self, name: str, parents: Parents) -> Mechanism:
         if (name, parents) not in self.fitted:
