@@ -31,4 +31,5 @@ def test_the_reference_names_every_call_and_option():
     commands = typer.main.get_command(app).commands
     options = [option for command in commands.values() for each in command.params for option in each.opts]
     names = {*ni.__all__, *methods, *commands, *(option for option in options if option.startswith("-"))}
-    assert [name for name in sorted(names) if not re.search(rf"(?<![\w-]){name}\b", reference)] == []
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", reference, re.DOTALL))  # a word in a sentence does not count
+    assert [name for name in sorted(names) if not re.search(rf"(?<![\w-]){name}\b", code)] == []

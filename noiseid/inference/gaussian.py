@@ -230,15 +230,16 @@ class Gaussian(Belief):
 
     def prepare(self, ref: Ref) -> bool:
         node = self.network.nodes[ref]
-        if not all(noise in self.table for noise in node.noises.values()):
-            return self._give_up_all()
-        if self._propagate(ref, node):
+        known = all(noise in self.table for noise in node.noises.values())
+        if known and self._propagate(ref, node):
             return True
         # A rule of any form will do for an input that the evidence has fixed, which costs more to find out.
         for source in node.inputs.values():
             if source in self.loadings and not some(self._variance(self.loadings[source]) != 0):
                 del self.loadings[source]
-        return self._propagate(ref, node) or self._give_up_all()
+        if not (known and self._propagate(ref, node)):
+            self.give_up(np.ones(len(self.table), bool))
+        return True
 
     def _propagate(self, ref: Ref, node: Node) -> bool:
         """Give the node its loading, if it is affine in its uncertain inputs."""
@@ -258,10 +259,6 @@ class Gaussian(Belief):
         whole = np.zeros(len(self.batch), values.dtype)
         whole[self.table.row] = values
         return whole
-
-    def _give_up_all(self) -> bool:
-        self.give_up(np.ones(len(self.table), bool))
-        return False
 
     def differ(self, copy: Ref, factual: Ref) -> Array:
         differ = super().differ(copy, factual)

@@ -41,22 +41,22 @@ class Watch:
         self.found: Array | None = None
         """The rows that are known to be outside, and need no further test."""
 
-    def look(self, ref: Ref, evaluated: Array) -> None:
-        """At a node that has just been evaluated in these particles."""
+    def look(self, ref: Ref, changed: Array) -> None:
+        """At a node whose mechanism runs in these particles."""
         belief, table = self.belief, self.belief.table
         node = belief.network.nodes[ref]
         if not (belief.batch.caveats.watching and node.original and belief.batch.fitted(ref)):
             return
         if self.found is not None:
-            evaluated = evaluated & ~self.found[table.row]
-        witnesses = belief.witnesses(evaluated)
+            changed = changed & ~self.found[table.row]
+        witnesses = belief.witnesses(changed)
         count = np.count_nonzero(witnesses)
         if count == 0:
             return
         part = slice(None) if count == len(table) else witnesses
         fit = belief.batch.model.fits[ref.name]
         causes = strange_parents(ref.name, fit, self._known(node.parents, part))
-        if held(node.rule):
+        if held(node.rule) and ref in table:
             causes |= cut_short(ref.name, fit, table[ref][part])
         self._note(causes, part)
         if ref in belief.network.twins:

@@ -33,11 +33,12 @@ def predict(belief: Belief) -> Attempt:
         if ref in network.evidence:
             _check_levels(belief, ref)
             belief.observe(ref)
-        elif belief.prepare(ref) and len(table):
+        elif not belief.prepare(ref):
+            watch.look(ref, belief.changed(ref))
+        elif len(table):
             changed = _compute(belief, ref)
             if some(changed):
-                changed = breaches.check(ref, changed)
-                watch.look(ref, changed)
+                watch.look(ref, breaches.check(ref, changed))
         if not len(table):
             break
         belief.passed(ref)

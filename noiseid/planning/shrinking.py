@@ -94,8 +94,9 @@ class _Shrinker:
             return True
         # A node that its children no longer read is dropped, and with it the check of its bounds and labels.
         kind = self.model.kind(ref.name)
-        labels = {label.name for label in form.atoms(ex.Label)}
-        return not kind.bounded and (node.original or labels <= set(kind.levels))
+        if kind.labelled and not node.original:
+            return isinstance(form, ex.Label) and form.name in kind.levels
+        return not kind.bounded
 
     def _cuts_a_noise(self, form: Expr) -> bool:
         """Whether it is a step in a continuous noise. The engine enumerates one such noise in each node, not two."""

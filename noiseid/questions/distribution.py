@@ -55,6 +55,10 @@ class Distribution:
     (True, False, {2: Fraction(1, 2), 4: Fraction(1, 2)})
     >>> law.mean(), law.var(), law.std(), law.quantile(0.9), law.mode(), law.standard_error()
     (3, 1, 1.0, 4, 2, 0.0)
+    >>> list(law.summary())
+    ['mean', 'std', '5%', '95%']
+    >>> scm.distribution({"X": 0, "Y": 2}, do="X = 1").value()
+    4
     """
 
     question: Question

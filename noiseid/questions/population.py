@@ -115,39 +115,43 @@ def log_probs(projection: Projection, name: str, values: Array, parents: Columns
     shared = [noise for noise in mechanism.noises if noise in model.shared]
     ancestors = reach(parents, model.parents.__getitem__) if shared else set()
     telling = [noise for noise in shared if not ancestors.isdisjoint(model.shared[noise])]
+    continuous = [law for law in mechanism.noises.values() if law and not law.finite]
+    if telling or len(continuous) > 1:
+        law = _given_parents(projection, parents, len(values), Ref(name))
+        if "value" in law.variances and (law.variances["value"] > 0).all():
+            sd = np.sqrt(law.variances["value"])
+            return np.asarray(STANDARD_NORMAL.call("logpdf", (values - law.values["value"]) / sd) - np.log(sd))
     if telling:
-        return _given_shared_noises(projection, name, telling, values, parents)
+        return _averaged(projection, name, telling, values, parents)
     return np.asarray(mechanism.log_prob(values, parents), float)
 
 
-def _given_shared_noises(
-    projection: Projection, name: str, shared: list[str], values: Array, parents: Columns
-) -> Array:
+def _given_parents(projection: Projection, parents: Columns, count: int, output: Output) -> Outcome:
+    """The law of an output, labelled "value", with only these columns observed. It is not sampled in earnest."""
+    rows = Arrays(projection.model, parents, parents)
+    rows.count = count
+    question = Question(projection, Query(FACTUAL, {"value": output}), rows, Observed(frozenset(parents)))
+    outcome, caveats = question.answer(draws=0, watching=False)
+    if caveats.refusals:
+        raise caveats.refusals[0].error
+    return outcome
+
+
+def _averaged(projection: Projection, name: str, shared: list[str], values: Array, parents: Columns) -> Array:
     """The parents are evidence about these noises, so the density is averaged over their posterior."""
     mechanism = projection.model.mechanisms[name]
-
-    def ask(output: Output) -> Outcome:
-        rows = Arrays(projection.model, parents, parents)
-        question = Question(projection, Query(FACTUAL, {name: output}), rows, Observed(frozenset(parents)))
-        answer = question.answer(draws=0, watching=False)
-        if answer.caveats.refusals:
-            raise answer.caveats.refusals[0].error
-        return answer.outcome
 
     def log_prob(inputs: Columns) -> Array:
         given = {other: column for other, column in inputs.items() if other != name}
         return np.maximum(mechanism.log_prob(inputs[name], given), NEVER)
 
-    law = ask(Ref(name))
-    if name in law.variances and (law.variances[name] > 0).all():
-        sd = np.sqrt(law.variances[name])
-        return np.asarray(STANDARD_NORMAL.call("logpdf", (values - law.values[name]) / sd) - np.log(sd))
     rule = Function((*parents, name), {noise: mechanism.noises[noise] for noise in shared}, log_prob)
-    outcome = ask(Quantity(rule, {parent: Ref(parent) for parent in parents}, {name: values}))
+    logs = Quantity(rule, {parent: Ref(parent) for parent in parents}, {name: values})
+    outcome = _given_parents(projection, parents, len(values), logs)
     if not outcome.exact:
         raise Undecided(
             f"{name} shares {listing(shared)} with its ancestors, and its density given its parents has no closed form."
         )
     with np.errstate(divide="ignore"):
-        logs = np.logaddexp.reduceat(outcome.values[name] + np.log(outcome.weight), outcome.starts)
-    return np.where(logs > NEVER, logs, -np.inf)
+        total = np.logaddexp.reduceat(outcome.values["value"] + np.log(outcome.weight), outcome.starts)
+    return np.where(total > NEVER, total, -np.inf)

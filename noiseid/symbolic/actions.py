@@ -22,7 +22,7 @@ from noiseid.model.query import Action, Function, Hard, SemiSoft, Soft, World
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.language import check_labels, fresh_names, unknown_level
+from noiseid.symbolic.language import check_labels, fresh_names, possible_labels, unknown_level
 from noiseid.symbolic.syntax import ExpressionBuilder, tree
 
 Interventions: TypeAlias = Mapping[Any, Any] | str | Iterable[Name] | None
@@ -184,13 +184,19 @@ def level(model: Model, name: str, value: Any) -> Any:
     if kind.type in ("ordered", "categorical") and not kind.levels:  # data will show them
         return value
     if kind.labelled:
-        text = f"{value:g}" if isinstance(value, float) else str(value).strip().casefold()
-        alike = [known for known in kind.levels if str(known).casefold() == text]
-        if len(alike) == 1:
-            return alike[0]
+        spelling = _spelling(kind, value)
+        if spelling is not None:
+            return spelling
     elif kind.type != "categorical" and not isinstance(value, str):
         return value
     raise unknown_level(name, value, kind)
+
+
+def _spelling(kind: Kind, value: Any) -> str | float | None:
+    """The one level that differs from the value only in case or padding, if there is one."""
+    text = f"{value:g}" if isinstance(value, float) else str(value).strip().casefold()
+    alike = [known for known in kind.levels if str(known).casefold() == text]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _function(name: str, function: Callable[[Any], Any]) -> Rule:
@@ -240,7 +246,19 @@ def _equation(model: Model, name: str, given: Any, soft: bool) -> Equation:
     used = {noise: noises[noise] for noise in read if noise in noises}
     parents = tuple(variable for variable in read if variable in model.parents)
     source = given.strip() if isinstance(given, str) else ""
-    return Equation(_as_users_see(expr, used), parents, {**used, **drawn}, source)
+    laws = {**used, **drawn}
+    expr = _respelt(expr, model.kind(name), possible_labels(expr, laws, model.kinds))
+    return Equation(_as_users_see(expr, used), parents, laws, source)
+
+
+def _respelt(expr: ex.Expr, kind: Kind, labels: list[str]) -> ex.Expr:
+    """The expression with these labels in the variable's own spelling, so that a formula can compare them."""
+    respelt = expr
+    for label in dict.fromkeys(labels):
+        spelling = _spelling(kind, label)
+        if label not in kind.levels and spelling is not None:
+            respelt = ex.If(ex.Equal(expr, ex.label(label)), ex.lift(spelling), respelt)
+    return respelt
 
 
 def _as_users_see(expr: ex.Expr, noises: Mapping[str, Law | None]) -> ex.Expr:

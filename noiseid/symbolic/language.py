@@ -264,17 +264,17 @@ def _inferred_kinds(order: Iterable[str], equations: Mapping[str, Equation]) -> 
     for name in order:
         if name not in equations:
             continue
-        levels = _labels(equations[name].expr, equations[name].noises, kinds)
+        levels = possible_labels(equations[name].expr, equations[name].noises, kinds)
         if levels:
             kinds[name] = Kind("categorical", tuple(dict.fromkeys(levels)))
     return kinds
 
 
-def _labels(expr: ex.Expr, noises: Mapping[str, Law | None], kinds: Mapping[str, Kind]) -> list[str]:
+def possible_labels(expr: ex.Expr, noises: Mapping[str, Law | None], kinds: Mapping[str, Kind]) -> list[str]:
     """The labels that an expression can give."""
     if isinstance(expr, ex.If):
         _, then, otherwise = expr.args
-        return _labels(then, noises, kinds) + _labels(otherwise, noises, kinds)
+        return possible_labels(then, noises, kinds) + possible_labels(otherwise, noises, kinds)
     if isinstance(expr, ex.Label):
         return [expr.name]
     if not expr.is_Symbol:

@@ -66,8 +66,9 @@ def expression(
     inputs: dict[str, Output] = {}
     for name in sorted(ex.names(expr)):
         inputs[name] = really.get(name) or named.get(name) or Ref(model.variable(name, "ask about"), where)
-    variables = {name: part.name for name, part in inputs.items() if isinstance(part, Ref)}
-    check_labels(expr, {name: model.kinds[each] for name, each in variables.items() if each in model.kinds})
+    variables = {part.name for part in inputs.values() if isinstance(part, Ref)}
+    kinds = {name: model.kinds[name] for name in variables & model.kinds.keys()}
+    check_labels(ex.substitute(expr, {private: ex.symbol(ref.name) for private, ref in really.items()}), kinds)
     return expr, inputs
 
 

@@ -43,14 +43,21 @@ def problem(seed, rows=150):
     return ni.SCM(equations, laws), seen, do, choose([None, None, "M", "X"]), truth.Y
 
 
-@pytest.mark.parametrize("seed", [*range(60), 317])
+UNDECIDED = [0]
+"""The seeds whose hidden variable the sampler cannot weigh."""
+
+
+@pytest.mark.parametrize("seed", UNDECIDED)
+def test_the_sampler_says_where_it_cannot_answer(seed):
+    scm, seen, do, hidden, _ = problem(seed)
+    with pytest.raises(ni.Undecided, match=r"alone|too unlikely"):
+        scm.distribution(seen, do=do, targets="Y", hidden=hidden)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in [*range(60), 317] if seed not in UNDECIDED])
 def test_answers_are_calibrated(seed):
     scm, seen, do, hidden, truth = problem(seed)
-    try:
-        law = scm.distribution(seen, do=do, targets="Y", hidden=hidden)
-    except ni.NoiseIdError as error:
-        assert hidden and ("alone" in str(error) or "too unlikely" in str(error))
-        return
+    law = scm.distribution(seen, do=do, targets="Y", hidden=hidden)
     miss, spread = truth - law.mean(), law.std()
     assert abs(miss[spread < 1e-9]).gt(1e-6).sum() <= (0 if law.exact else 3)
     assert abs(miss.sum()) <= 4.5 * np.sqrt((spread**2).sum() + (miss**2).sum()) + 1e-6
