@@ -28,3 +28,4 @@ nav:
       - studies/morpho_mnist.md
       - studies/brain_mri.md
   - benchmarks.md
+  - contributing.md
