@@ -21,12 +21,14 @@ GRAPH = "sex, age -> amount -> duration"
 
 
 def run() -> None:
-    table, graph = pd.read_csv(DATA), ni.SCM.parse(GRAPH)
-    flip, targets = "sex <- flip(sex)", ["amount", "duration"]
+    table = pd.read_csv(DATA)
+    graph = ni.SCM.parse(GRAPH)
+    flip = "sex <- flip(sex)"
+    targets = ["amount", "duration"]
     say(f"{len(table):,} German credit applicants (Hans Hofmann, UCI Machine Learning Repository, CC BY 4.0)")
     say(f"Graph: {GRAPH}\n\n{ni.plan(graph, do=flip, targets=targets)}\n")
 
-    find("flows")
+    find("flows")  # so that importing it does not count as fitting
     start = time.perf_counter()
     model = ni.fit(graph, table, do=flip, targets=targets)
     seconds = time.perf_counter() - start

@@ -20,7 +20,7 @@ from noiseid.model.model import Model
 from noiseid.symbolic import expressions as ex
 from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
-from noiseid.symbolic.syntax import ExpressionBuilder, tree
+from noiseid.symbolic.syntax import ExpressionBuilder, names_in, tree
 
 VERSION = 2
 
@@ -142,7 +142,7 @@ def _rebuild(saved: State, params: Collection[str], fit: Fit | None) -> Mechanis
 def _expression(text: str, names: Collection[str], noises: Collection[str] = ()) -> ex.Expr:
     """The noises that the text does not name are those of the laws written in it, in order."""
     root = tree(text, "expr")
-    named = {printing.unquote(str(node.children[0])) for node in root.find_data("name")}
+    named = names_in(root)
     return ExpressionBuilder({*names, *noises}, (noise for noise in noises if noise not in named)).expression(root)
 
 

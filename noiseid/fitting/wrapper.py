@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, untied
+from noiseid.model.mechanism import Mechanism, held, untied
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Wrapper(Mechanism):
     @property
     def assumption(self) -> str:
         return self.inner.assumption
+
+    @cached_property
+    def held(self) -> bool:
+        return held(self.inner)
 
     def untied(self) -> Self:
         inner = untied(self.inner)

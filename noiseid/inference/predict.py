@@ -88,18 +88,26 @@ def _column(batch: Batch, ref: Ref, values: Array, count: int) -> Array:
         values = np.broadcast_to(values, (count, *values.shape[1:]))
     if kind.shape and values.shape[1:] != kind.shape:
         raise NoiseIdError(f"The intervention on {ref.name} must give values of the shape {kind.shape}.")
-    if batch.exact:
-        values = values.astype(object)
-    defined = (value for value in values.flat if value == value)
-    labelled = values.dtype == object and isinstance(next(defined, None), str)
+    labelled = values.dtype == object and _labels(values)
+    if not labelled and (batch.exact or values.dtype == object):
+        values = values.astype(object if batch.exact else float)
     intervened = ref.world is not None and not batch.network.nodes[ref].original
     if intervened and (labelled or kind.levels):
-        spelling = {value: level(batch.model, ref.name, value) for value in set(values[~blank(values)].tolist())}
-        if any(old != new for old, new in spelling.items()):
-            return np.array([spelling.get(value, value) for value in values.tolist()], object)
-    if values.dtype == object and not batch.exact and not labelled:
-        return values.astype(float)
+        return _respelt(batch, ref, values)
     return values
+
+
+def _labels(values: Array) -> bool:
+    """Whether the first value that is defined is a label."""
+    return isinstance(next((value for value in values.flat if value == value), None), str)
+
+
+def _respelt(batch: Batch, ref: Ref, values: Array) -> Array:
+    """Refuses a value that the variable cannot take."""
+    spelling = {value: level(batch.model, ref.name, value) for value in set(values[~blank(values)].tolist())}
+    if all(old == new for old, new in spelling.items()):
+        return values
+    return np.array([spelling.get(value, value) for value in values.tolist()], object)
 
 
 class Breach(NamedTuple):

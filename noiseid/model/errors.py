@@ -12,6 +12,9 @@ from numbers import Real
 from types import ModuleType
 from typing import cast
 
+MOST_COMPARED = 10_000
+"""The known names among which a suggestion is sought."""
+
 
 class NoiseIdError(ValueError):
     """A refusal. Its message names the culprit and the way on."""
@@ -43,9 +46,11 @@ class NoiseIdWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside noiseid."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("noiseid"):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, NoiseIdWarning, stacklevel=level)
 
 
@@ -58,7 +63,9 @@ def listing(items: Iterable[object], most: int = 12, joint: str = "and") -> str:
     words = [str(item) for item in items]
     if len(words) > most + 1:
         words[most:] = [f"{len(words) - most:,} more"]
-    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words) or "none"
+    if len(words) > 1:
+        return f"{', '.join(words[:-1])} {joint} {words[-1]}"
+    return "".join(words) or "none"
 
 
 def suggestion(name: object, known: Collection[object]) -> str:
@@ -67,7 +74,7 @@ def suggestion(name: object, known: Collection[object]) -> str:
     >>> suggestion("dose", ["age", "dosage"])
     " Did you mean 'dosage'?"
     """
-    folded = {str(option).casefold(): option for option in islice(known, 10_000)}
+    folded = {str(option).casefold(): option for option in islice(known, MOST_COMPARED)}
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
 

@@ -19,7 +19,7 @@ from noiseid.model.confounding import Projection
 from noiseid.model.errors import NotIdentified, Undecided, listing, whole
 from noiseid.model.kind import Array, Columns, blank, take
 from noiseid.model.law import STANDARD_NORMAL
-from noiseid.model.model import reach
+from noiseid.model.model import Model, reach
 from noiseid.model.numbers import close
 from noiseid.model.posterior import Posterior
 from noiseid.model.query import FACTUAL, Function, Output, Quantity, Query, Ref
@@ -112,9 +112,7 @@ def log_probs(projection: Projection, name: str, values: Array, parents: Columns
             "a value is given its parents. Give equations that share a noise."
         )
     mechanism = model.mechanisms[name]
-    shared = [noise for noise in mechanism.noises if noise in model.shared]
-    ancestors = reach(parents, model.parents.__getitem__) if shared else set()
-    telling = [noise for noise in shared if not ancestors.isdisjoint(model.shared[noise])]
+    telling = _shared_with_ancestors(model, name)
     continuous = [law for law in mechanism.noises.values() if law and not law.finite]
     if telling or len(continuous) > 1:
         law = _given_parents(projection, parents, len(values), Ref(name))
@@ -124,6 +122,14 @@ def log_probs(projection: Projection, name: str, values: Array, parents: Columns
     if telling:
         return _averaged(projection, name, telling, values, parents)
     return np.asarray(mechanism.log_prob(values, parents), float)
+
+
+def _shared_with_ancestors(model: Model, name: str) -> list[str]:
+    shared = [noise for noise in model.mechanisms[name].noises if noise in model.shared]
+    if not shared:
+        return []
+    ancestors = reach(model.parents[name], model.parents.__getitem__)
+    return [noise for noise in shared if not ancestors.isdisjoint(model.shared[noise])]
 
 
 def _given_parents(projection: Projection, parents: Columns, count: int, output: Output) -> Outcome:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numbers
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fractions import Fraction
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy
@@ -221,6 +221,15 @@ def _function(name: str, function: Callable[[Any], Any]) -> Rule:
     return Function((name,), function=apply)
 
 
+class _Parsed(NamedTuple):
+    expr: ex.Expr
+    read: list[str]
+    """The names in it, in the order written."""
+    drawn: Mapping[str, Law]
+    """The noises of the laws written in it."""
+    source: str
+
+
 def _equation(model: Model, name: str, given: Any, soft: bool) -> Equation:
     """A soft intervention's equation may use the model's noises, and draw new ones."""
     noises: dict[str, Law | None] = {}
@@ -228,27 +237,33 @@ def _equation(model: Model, name: str, given: Any, soft: bool) -> Equation:
         noises = {noise: model.noises(users[0])[noise] for noise, users in model.users.items()}
         noises |= model.noises(name)
     known: Any = ChainMap(model.parents, noises, dict.fromkeys(model.params))  # type: ignore[arg-type]
-    drawn: Mapping[str, Law] = {}
-    if isinstance(given, str):
-        unused = (each for each in fresh_names(f"{name}_new", set()) if each not in known and not model.users_of(each))
-        reader = ExpressionBuilder(known, unused, {"flip": partial(_flip, model)})
-        expr = reader.expression(tree(given, "expr"))
-        read = list(reader.read)
-        drawn = reader.noises
-    else:
-        expr = ex.adopt(ex.lift(scalar(given)) if isinstance(given, numbers.Number) else given)
-        read = sorted(ex.names(expr))
+    expr, read, drawn, source = (
+        _from_text(model, name, given, known) if isinstance(given, str) else _adopt(given, known)
+    )
     if drawn and not soft:
         raise NoiseIdError(f"{name} <- reads only observed values. For a random draw write {name} := ...")
-    if unknown := [symbol for symbol in read if symbol not in known]:
-        raise NoiseIdError(f"{unknown[0]!r} is no variable, noise or param.{suggestion(unknown[0], known)}")
     check_labels(expr, model.kinds)
     used = {noise: noises[noise] for noise in read if noise in noises}
     parents = tuple(variable for variable in read if variable in model.parents)
-    source = given.strip() if isinstance(given, str) else ""
     laws = {**used, **drawn}
     expr = _respelt(expr, model.kind(name), possible_labels(expr, laws, model.kinds))
     return Equation(_as_users_see(expr, used), parents, laws, source)
+
+
+def _from_text(model: Model, name: str, text: str, known: Collection[str]) -> _Parsed:
+    unused = (noise for noise in fresh_names(f"{name}_new", set()) if noise not in known and not model.users_of(noise))
+    builder = ExpressionBuilder(known, unused, {"flip": partial(_flip, model)})
+    expr = builder.expression(tree(text, "expr"))
+    return _Parsed(expr, list(builder.read), builder.noises, text.strip())
+
+
+def _adopt(given: numbers.Number | sympy.Basic, known: Collection[str]) -> _Parsed:
+    expr = ex.adopt(ex.lift(scalar(given)) if isinstance(given, numbers.Number) else given)
+    read = sorted(ex.names(expr))
+    for symbol in read:
+        if symbol not in known:
+            raise NoiseIdError(f"{symbol!r} is no variable, noise or param.{suggestion(symbol, known)}")
+    return _Parsed(expr, read, {}, "")
 
 
 def _respelt(expr: ex.Expr, kind: Kind, labels: list[str]) -> ex.Expr:

@@ -13,7 +13,7 @@ import numpy as np
 from noiseid.fitting.normal import log_normal
 from noiseid.fitting.wrapper import Wrapper
 from noiseid.model.kind import Array, Columns, take
-from noiseid.model.mechanism import Mechanism, Pieces, State, held
+from noiseid.model.mechanism import Mechanism, Pieces, State
 from noiseid.model.posterior import Posterior
 from noiseid.symbolic.equation import equation_of
 
@@ -77,10 +77,6 @@ class Safeguard(Wrapper):
     def noise(self) -> str:
         (name,) = self.noises
         return name
-
-    @cached_property
-    def held(self) -> bool:
-        return held(self.inner)
 
     def state(self) -> State:
         return {"mechanism": self.TAG, "inner": inner_state(self.inner)}
