@@ -98,7 +98,7 @@ def _or_sampled(alone, batch, effort):
 
 
 def test_an_observed_value_must_be_one_of_its_levels(model):
-    with pytest.raises(ni.Impossible, match="in row 1.*ordered"):
+    with pytest.raises(ni.Impossible, match=r"in row 1.*ordered"):
         model("Y is ordered(1, 2)").distribution(pd.DataFrame({"X": 0, "Y": [1, 1.5]}), do="X = 1", targets="Y")
 
 

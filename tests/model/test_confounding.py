@@ -29,7 +29,7 @@ def test_an_answer_holds_for_any_dependence_or_is_refused():
     scm = ni.SCM.parse("X := e_X; Y := X + e_Y; X <-> Y" + LAWS)
     assert scm.counterfactual({"X": 0, "Y": 2}, do="X = 1") == {"Y": 3}
     assert scm.distribution({}, do="X = 1").mean() == 1
-    with pytest.raises(ni.NotIdentified, match="Y and X are confounded.*hidden='X'"):
+    with pytest.raises(ni.NotIdentified, match=r"Y and X are confounded.*hidden='X'"):
         scm.distribution({"X": 0}, do="X = 1")
 
 
