@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
 
+import networkx as nx
 from hypothesis.strategies import SearchStrategy
 
 from noiseid.api.scm import SCM, ModelLike, as_scm
 from noiseid.theorems import problem, strategies
-from noiseid.theorems.strategies import FAMILIES, KINDS, graphs
+from noiseid.theorems.strategies import FAMILIES, KINDS
 
 __all__ = ["FAMILIES", "KINDS", "Problem", "graphs", "interventions", "problems", "scms"]
 
@@ -23,21 +23,86 @@ class Problem(problem.Problem):
         return SCM.parse(self.text)
 
 
-def problems(**options: Any) -> SearchStrategy[Problem]:
-    """Whole problems. The options are `families`, `kinds`, `max_variables`, `hidden` and `shared`."""
-    return strategies.problems(**options).map(lambda drawn: Problem(**vars(drawn)))
+def graphs(max_variables: int = 6) -> SearchStrategy[nx.DiGraph]:
+    """Draw acyclic graphs, whose causal order need not be that of their names.
+
+    Args:
+        max_variables: From 2 to 8.
+
+    Returns:
+        A strategy.
+
+    >>> from hypothesis import find, settings
+    >>> len(find(graphs(), lambda graph: len(graph.edges) == 3, settings=settings(database=None)).edges)
+    3
+    """
+    return strategies.graphs(max_variables)
 
 
-def scms(**options: Any) -> SearchStrategy[SCM]:
-    """Models with every equation and law. The options are `families`, `max_variables` and `shared`."""
-    return problems(kinds="hard", **options).map(lambda drawn: drawn.scm)
+def problems(
+    families: str | Collection[str] = tuple(FAMILIES),
+    kinds: str | Collection[str] = KINDS,
+    max_variables: int = 6,
+    hidden: bool = True,
+    shared: bool = True,
+    labels: bool = False,
+) -> SearchStrategy[Problem]:
+    """Draw a model, a unit's evidence and a question, with the right answer.
+
+    Args:
+        families: The sorts of mechanism, among `FAMILIES`.
+        kinds: The sorts of intervention, among `KINDS`.
+        max_variables: From 2 to 8.
+        hidden: Whether some variables may be unobserved.
+        shared: Whether equations may share a noise.
+        labels: Whether some variables may take labels in the place of numbers.
+
+    Returns:
+        A strategy, whose failures shrink to small problems.
+
+    >>> from hypothesis import find, settings
+    >>> drawn = find(problems("finite"), lambda problem: True, settings=settings(database=None))
+    >>> sum(drawn.answer.atoms.values())
+    Fraction(1, 1)
+    """
+    drawn = strategies.problems(families, kinds, max_variables, hidden, shared, labels)
+    return drawn.map(lambda each: Problem(**vars(each)))
+
+
+def scms(
+    families: str | Collection[str] = tuple(FAMILIES), max_variables: int = 6, shared: bool = True, labels: bool = False
+) -> SearchStrategy[SCM]:
+    """Draw models with every equation and law.
+
+    Args:
+        families: The sorts of mechanism, among `FAMILIES`.
+        max_variables: From 2 to 8.
+        shared: Whether equations may share a noise.
+        labels: Whether some variables may take labels in the place of numbers.
+
+    Returns:
+        A strategy.
+
+    >>> from hypothesis import find, settings
+    >>> find(scms("linear"), lambda scm: True, settings=settings(database=None)).sample(5, seed=0).shape
+    (5, 2)
+    """
+    return problems(families, "hard", max_variables, shared=shared, labels=labels).map(lambda drawn: drawn.scm)
 
 
 def interventions(model: ModelLike, kinds: str | Collection[str] = KINDS) -> SearchStrategy[list[str]]:
-    """Values for `do=` that are valid in this model."""
-    inner = as_scm(model).model
-    scalars = [name for name in inner.parents if not inner.kind(name).shape]
-    own = {name: inner.own_noise(name) for name in scalars if inner.own_noise(name) in inner.noises(name)}
-    levels = {name: kind.levels for name, kind in inner.kinds.items() if kind.levels}
-    drawn = strategies.interventions(inner.graph, scalars, own, levels, kinds=kinds)
+    """Draw values for `do=` that are valid in a model.
+
+    Args:
+        model: A model or a bare graph.
+        kinds: The sorts of intervention, among `KINDS`. A variable with levels is only ever set to one of them.
+
+    Returns:
+        A strategy for lists of statements.
+
+    >>> from hypothesis import find, settings
+    >>> find(interventions([("X", "Y")]), lambda do: True, settings=settings(database=None))
+    ['X = 0']
+    """
+    drawn = strategies.interventions_in(as_scm(model).model, kinds)
     return drawn.map(lambda actions: [action.text for action in actions.values()])

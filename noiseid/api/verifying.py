@@ -2,48 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
-from typing import TYPE_CHECKING
-
-import numpy as np
-
-from noiseid.api.scm import SCM, ModelLike, as_scm
+from noiseid.api.scm import ModelLike, as_scm
 from noiseid.checking.conformance import conformance
-from noiseid.checking.verdicts import FAILED, HOLDS, UNDECIDED, VACUOUS, Judgement, Report
+from noiseid.checking.verdicts import Report
 from noiseid.fitting.backends import find
-from noiseid.model.errors import NoiseIdError, NoiseIdWarning, listing
+from noiseid.model.errors import NoiseIdError
 from noiseid.model.mechanism import Backend
 from noiseid.model.model import Names
-from noiseid.planning.reasons import in_words
-from noiseid.questions.needs import requisites
 from noiseid.questions.question import Wording
 from noiseid.symbolic.actions import Interventions
-from noiseid.theorems.derivation import steps
-from noiseid.theorems.evidence import possible
-from noiseid.theorems.inspection import Inspection
-from noiseid.theorems.oracle import Answer
-from noiseid.theorems.statements import Needs, needs
-from noiseid.views.progress import progress
-
-if TYPE_CHECKING:
-    from noiseid.theorems.problem import Problem
+from noiseid.theorems.verification import on_a_model, on_random_models
 
 MODELS = 300
-MAX_QUESTIONS = 8
-
-_parse = lru_cache(maxsize=1)(SCM.parse)
-
-
-def planner(problem: Problem) -> list[Needs]:
-    return needs(requisites(_parse(problem.text).projection, Wording(problem.do, problem.targets), problem.evidence))
-
-
-def engine(problem: Problem, targets: tuple[str, ...]) -> Answer:
-    return Answer.of(_parse(problem.text).distribution(problem.evidence, do=problem.do, targets=targets).outcome)
 
 
 def verify(
@@ -58,69 +28,47 @@ def verify(
 ) -> Report:
     """Check the theorems, the planner and the engine against an oracle that abducts everything.
 
-    With no model it tries that many random `models`. With one, it checks the question, or else an
-    intervention on each of the first eight causes; and evidence with values, against the whole model.
+    Args:
+        model: A model or a bare graph. With none, random models are tried.
+        do: The interventions; by default, one on each of the first eight causes in turn.
+        targets: The variables that the question is about.
+        evidence: The observed variables, or one unit's values, which are then judged against the whole model.
+        hidden: Variables that are not observed.
+        models: How many random models each claim is tried on.
+        seed: Fixes the random models and units.
 
-    >>> verify(SCM.parse("X := e_X; Y := 2*X + e_Y"), do="X = 2").passed
+    Returns:
+        A verdict on each claim, with a counterexample for any that fails.
+
+    Assumes:
+        A claim that holds was tried only as the report says. Examples can find a fault, and cannot rule one out.
+
+    >>> import noiseid as ni
+    >>> verify(ni.SCM.parse("X := e_X; Y := 2*X + e_Y"), do="X = 2").passed
     True
     """
-    if model is None:
-        if any(part is not None for part in (do, targets, evidence, hidden)):
-            raise NoiseIdError("A question needs a model. Give one, or leave the question out to try random models.")
-        return _random(models, seed)
-    scm = as_scm(model)
-    questions = [do]
-    if do is None and not scm.model.exposures:
-        causes = [name for name in scm.model.depth if scm.model.children[name] and name not in scm.model.latent]
-        questions = [[name] for name in causes[:MAX_QUESTIONS] or list(scm.model.parents)[:1]]
-    plans = [requisites(scm.projection, Wording(each, targets, hidden), evidence) for each in questions]
-    for name, action in plans[0].query.world.actions.items():
-        if np.ndim(action.value) > len(scm.model.kind(name).shape):
-            raise NoiseIdError(f"verify draws its own units, so give {name} one value and not one for each row.")
-    inspections = [Inspection(each, seed) for each in plans]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NoiseIdWarning)  # drawn units may well lie outside the training data
-        findings = _merged(inspections)
-    if isinstance(evidence, Mapping):
-        findings.append(possible(plans[0], seed))
-    report = Report(tuple(findings))
-    if plans[1:] or not inspections[0].exact:
-        return report
-    derivation, latex = steps(inspections[0].symbolic_plan, plans[0].unit if report.passed else {})
-    return replace(report, derivation=derivation, latex=latex)
-
-
-def _random(models: int, seed: int) -> Report:
-    from noiseid.theorems.search import printed_theorem_2, search  # it loads hypothesis
-
-    if models < 1:
-        raise NoiseIdError(f"models must be 1 or more, and is {models}.")
-    with progress() as show:
-        findings = search(planner, engine, models, seed, progress=lambda share: show("Verifying", share)).findings
-    return Report((*findings[:2], printed_theorem_2(), *findings[2:]))
-
-
-def _merged(inspections: list[Inspection]) -> list[Judgement]:
-    """For each claim, its worst verdict over the questions."""
-    if not inspections[1:]:
-        return list(inspections[0].findings())
-    claims, merged = defaultdict(list), []
-    for inspection in inspections:
-        for finding in inspection.findings():
-            question = in_words(inspection.plan.query)
-            claims[finding.claim].append(finding._replace(detail=finding.detail and f"{question}\n{finding.detail}"))
-    for findings in claims.values():
-        worst = max(findings, key=lambda f: (f.verdict == FAILED, f.verdict == UNDECIDED, f.verdict == HOLDS))
-        alike = [finding for finding in findings if finding.verdict == worst.verdict]
-        methods = dict.fromkeys(finding.method.partition(":")[0] for finding in alike)
-        method = f"{len(alike)} of {len(inspections)} questions: {listing(methods)}"
-        merged.append(worst if worst.verdict == VACUOUS else worst._replace(method=method))
-    return merged
+    if model is not None:
+        return on_a_model(as_scm(model).projection, Wording(do, targets, hidden), evidence, seed)
+    if any(part is not None for part in (do, targets, evidence, hidden)):
+        raise NoiseIdError("A question needs a model. Give one, or leave the question out to try random models.")
+    return on_random_models(models, seed)
 
 
 def check_backend(backend: str | Backend, *, seed: int = 0, time_budget: float | None = None) -> Report:
-    """Fit each kind of variable that the backend accepts, and check the laws that the engine relies on.
+    """Fit each kind of variable that a backend accepts, and check the laws that the engine relies on.
 
-    `time_budget` is in seconds for each fit. With one, fits are not expected to repeat.
+    Args:
+        backend: The backend, or the name under which it is installed.
+        seed: Fixes the data and the fits.
+        time_budget: Seconds for each fit. With one, fits are not expected to repeat.
+
+    Returns:
+        A verdict on each law.
+
+    Assumes:
+        The data are small and simple, so a backend that passes is sound, but may still fit real data badly.
+
+    >>> check_backend("linear").passed
+    True
     """
     return conformance(find(backend) if isinstance(backend, str) else backend, seed, time_budget)

@@ -10,19 +10,21 @@ from noiseid.planning.requisites import Requisites
 
 
 def require_identified(projection: Projection, needs: Requisites, by_evidence: bool = True) -> None:
-    """Test B: planned with each confounded pair's shared noise, the query must not need both its mechanisms.
+    """Test B: planned with each confounded pair's shared noise, the query must not need the noises of both.
 
     Without `by_evidence` only the pairs count that no hiding of variables would part.
     """
     if not projection.confounded:
         return
-    mechanisms = replace(needs, model=projection.dependent).mechanisms if by_evidence else needs.mechanisms
-    joined = [pair for pair in projection.confounded if mechanisms.issuperset(pair)]
+    # A new equation can use a variable's noise without its mechanism.
+    used = needs.mechanisms.union(*map(needs.model.users_of, needs.noises | needs.prior))
+    involved = used | replace(needs, model=projection.dependent).mechanisms if by_evidence else used
+    joined = [pair for pair in projection.confounded if involved.issuperset(pair)]
     if not joined:
         return
-    pair = max(joined, key=lambda pair: len(needs.mechanisms.intersection(pair)))
-    needed, other = sorted(pair, key=lambda name: name not in needs.mechanisms)
-    only_evidence = other not in needs.mechanisms and needs.observed(other)
+    pair = max(joined, key=lambda pair: len(used.intersection(pair)))
+    needed, other = sorted(pair, key=lambda name: name not in used)
+    only_evidence = other not in used and needs.observed(other)
     raise NotIdentified(
         f"{needed} and {other} are confounded ({projection.confounded[pair]}). With discrete or unobserved variables "
         "the answer depends on how their noises go together, which separate mechanisms do not say. Give equations "

@@ -27,6 +27,7 @@ from noiseid.symbolic.inversion import (
     VALUE,
     branch_points,
     breakpoints,
+    comparisons,
     crossings,
     floor_arguments,
     inverse,
@@ -129,10 +130,14 @@ class Equation(Mechanism):
         if self.exact and (self.params or any(map(symbolic, known.values()))):
             return self._in_symbols(noise, known)
         bends = breakpoints(self.expr, noise)
-        if solved is None or bends is None:
-            candidates = self._search(noise, value, inputs)
-        else:
+        if solved is not None and bends is not None:
             candidates = self._table(solved + bends, known)
+        elif isinstance(value[0], str):  # labels have no order in which to bracket a root
+            zeros = np.zeros(len(value))
+            differences = (replace(self, expr=each) for each in comparisons(self.expr, noise))
+            candidates = np.hstack([difference._search(noise, zeros, inputs) for difference in differences])
+        else:
+            candidates = self._search(noise, value, inputs)
         return self._preimage(noise, candidates, value, inputs)
 
     def _in_symbols(self, noise: str, known: Columns) -> Array:
@@ -252,7 +257,7 @@ def equation_of(rule: Rule) -> Equation | None:
 
 def _rational(root: float) -> Fraction | float:
     """A numerical root as the simple fraction that it equals to the last digits, if there is one."""
-    if not abs(root) < LARGEST_STEPPED:
+    if math.isnan(root) or abs(root) >= LARGEST_STEPPED:
         return root
     simple = Fraction(root).limit_denominator(LARGEST_DENOMINATOR)
     return simple if math.isclose(simple, root, rel_tol=1e-14, abs_tol=1e-14 * SMALLEST_SCALE) else root

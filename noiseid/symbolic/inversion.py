@@ -98,16 +98,28 @@ def breakpoints(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
 def branch_points(expr: Expr, noise: str) -> tuple[Expr, ...] | None:
     """Formulas for the branch points, and not the rounding steps; None if there is no closed form."""
     found = []
+    for difference in comparisons(expr, noise):
+        ties = roots(difference, noise)
+        if ties is None:
+            return None
+        found += [ex.substitute(tie, {VALUE: sympy.S.Zero}) for tie in ties]
+    return tuple(dict.fromkeys(found))
+
+
+def comparisons(expr: Expr, noise: str) -> list[Expr]:
+    """The functions of the noise that are 0 at a branch point. A label changes only where one of these does."""
+    differences = []
     for branching in sorted(expr.atoms(*_BRANCHING), key=sympy.default_sort_key):
         compared = branching.args
         if isinstance(branching, ex.If | sympy.Abs):
             compared = (branching.args[0], 0)
-        for a, b in combinations(compared, 2):
-            ties = roots(a - b, noise)
-            if ties is None:
-                return None
-            found += [ex.substitute(tie, {VALUE: sympy.S.Zero}) for tie in ties]
-    return tuple(dict.fromkeys(found))
+        if not any(map(_is_label, compared)):
+            differences += [a - b for a, b in combinations(compared, 2)]
+    return [difference for difference in differences if difference.has(ex.symbol(noise))]
+
+
+def _is_label(expr: Expr) -> bool:
+    return isinstance(expr, ex.Label) or (isinstance(expr, ex.If) and any(map(_is_label, expr.args[1:])))
 
 
 def floor_arguments(expr: Expr, noise: str) -> list[Expr]:

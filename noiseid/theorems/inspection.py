@@ -1,4 +1,4 @@
-"""The statements on one given model: by symbols where they decide, and otherwise on all its units or a sample."""
+"""The claims on one given model: by symbols where they decide, and otherwise on all its units or a sample."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from noiseid.checking.verdicts import FAILED, UNDECIDED, VACUOUS, Judgement, Violation, ensure
 from noiseid.data.forms import wrap
@@ -21,7 +20,7 @@ from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array, Columns, blank
 from noiseid.model.law import STANDARD_NORMAL
 from noiseid.model.model import Model
-from noiseid.model.numbers import close, floats
+from noiseid.model.numbers import floats
 from noiseid.model.query import Function, Query, World
 from noiseid.planning.requisites import Requisites
 from noiseid.questions.question import Question
@@ -29,16 +28,24 @@ from noiseid.symbolic import expressions as ex
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.evaluation import evaluate
 from noiseid.symbolic.laws import support
-from noiseid.theorems import statements
-from noiseid.theorems.oracle import Actions, Answer, Oracle, count, every_unit
-from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, needs, same
-from noiseid.theorems.witness import Witness, shape, written
+from noiseid.theorems import minimality, theorems
+from noiseid.theorems.answer import Answer
+from noiseid.theorems.calibration import ensure_calibrated
+from noiseid.theorems.case import Case, same
+from noiseid.theorems.claims import ENGINE, STATEMENTS
+from noiseid.theorems.oracle import Actions, Oracle, count, every_unit
+from noiseid.theorems.product import Needs, engine, needs
+from noiseid.theorems.terms import written
+from noiseid.theorems.witness import Witness, shape
 
 MAX_SYMBOLIC = 40
 """Variables."""
 MAX_UNITS = 2_000
+"""That are enumerated."""
 MAX_EVIDENCE = 30
+"""The rows of evidence, of all that a finite model can give, about which the engine is asked."""
 SAMPLE = 500
+WITNESS_UNITS = 50
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,10 @@ class Inspection:
     @property
     def model(self) -> Model:
         return self.plan.model
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.plan.query.targets
 
     @cached_property
     def oracle(self) -> Oracle:
@@ -79,34 +90,44 @@ class Inspection:
             for name, action in self.oracle.actions.items()
         }
 
-    def _plan(self, actions: Actions) -> Requisites:
-        return Requisites(self.model, Query.of(World(actions), self.plan.query.targets), self.plan.observed)
+    def _plan(self, actions: Actions, targets: tuple[str, ...]) -> Requisites:
+        return Requisites(self.model, Query.of(World(actions), targets), self.plan.observed)
 
     @cached_property
     def symbolic_plan(self) -> Requisites:
-        return self._plan(self._set(lambda name: ex.symbol(f"{name}'")))
+        return self._plan(self._set(lambda name: ex.symbol(f"{name}'")), self.targets)
 
-    def _case(self, units: Columns, others: Columns, actions: Actions | None = None) -> Case:
+    def _run_on(self, units: Columns, others: Columns, actions: Actions | None = None) -> Case:
+        """The model itself on these units. By default an intervention with no value takes the last unit's."""
         mechanisms: Any = self.oracle.mechanisms
-        if exact := self.exact and all(values.dtype == object for values in units.values()):
+        exact = self.exact and all(values.dtype == object for values in units.values())
+        if exact:
             mechanisms = {name: rule.exactly for name, rule in mechanisms.items()}
         factual = Oracle(mechanisms, {}).factual(units)
-        defined = ~np.any([blank(values) | _infinite(values) for values in factual.values()], axis=0)
-        if not defined.all():
-            raise NoiseIdError("For some units an equation leaves its domain or overflows, as log(-1) and 1/0 do.")
-        actions = actions or self._set(lambda name: factual[name][-1])
-        plan = self._plan(actions)
+        _require_defined(factual)
+        stated = actions or self._set(lambda name: factual[name][-1])
+        run = stated
         if exact:
-            actions = {n: replace(a, rule=getattr(a.rule, "exactly", None)) for n, a in actions.items()}
-        return self._asking(Oracle(mechanisms, actions), factual, units, others, plan)
-
-    def _asking(self, oracle: Oracle, factual: Columns, units: Columns, others: Columns, plan: Requisites) -> Case:
+            run = {name: replace(action, rule=getattr(action.rule, "exactly", None)) for name, action in stated.items()}
         evidence = {name: factual[name][0] for name in self.observed}
-        ask = partial(self._ask, oracle.actions, evidence)
-        return Case(oracle, plan.query.targets, evidence, units, others, needs(plan)[:2], ask)
+        case = self._case(Oracle(mechanisms, run), evidence, units, others, self._plan(stated, self.targets))
+        _require_defined(case.after)
+        return case
 
-    def _ask(self, actions: Actions, evidence: Mapping[str, Any], targets: tuple[str, ...]) -> Answer:
-        return Answer.of(self._outcome(actions, evidence, targets))
+    def _case(
+        self, oracle: Oracle, evidence: Mapping[str, Any], units: Columns, others: Columns, plan: Requisites
+    ) -> Case:
+        def ask(actions: Actions, targets: tuple[str, ...]) -> Answer | None:
+            if any(self.model.kind(name).shape for name in targets):
+                return None
+            with suppress(NoiseIdError):  # which the claim about the engine reports
+                return Answer.of(self._outcome(actions, evidence, targets))
+            return None
+
+        def graphs_plan(actions: Actions, targets: tuple[str, ...]) -> Needs:
+            return needs(self._plan(actions, targets))[0]
+
+        return Case(oracle, self.targets, evidence, units, others, needs(plan)[:2], graphs_plan, ask, engine)
 
     def _outcome(self, actions: Actions, evidence: Mapping[str, Any], targets: tuple[str, ...]) -> Outcome:
         seen = {name: values for name, values in evidence.items() if name not in self.model.latent}
@@ -116,12 +137,12 @@ class Inspection:
 
     @cached_property
     def symbols(self) -> Case | None:
+        if not self.exact or len(self.model.parents) > MAX_SYMBOLIC:
+            return None
+        units = {noise: np.array([ex.symbol(noise)]) for noise in self.oracle.noises}
+        others = {noise: np.array([ex.symbol(ex.private(noise, 0))]) for noise in self.oracle.noises}
         with suppress(NoiseIdError, RecursionError):
-            if self.exact and len(self.model.parents) <= MAX_SYMBOLIC:
-                units, others = (
-                    {noise: np.array([ex.symbol(noise + mark)]) for noise in self.oracle.noises} for mark in ("", "\0")
-                )
-                return self._case(units, others, self.symbolic_plan.query.world.actions)
+            return self._run_on(units, others, self.symbolic_plan.query.world.actions)
         return None
 
     @cached_property
@@ -136,21 +157,30 @@ class Inspection:
     @cached_property
     def numbers(self) -> tuple[str, Case]:
         """The units to run, and what to call them."""
-        rng, laws = np.random.default_rng(self.seed), self.oracle.noises
+        rng = np.random.default_rng(self.seed)
         if self.graph_only:
-            oracle = Witness(self.oracle, set(self.observed), self.plan.query.targets).oracle
-            units, others = ({noise: rng.integers(1, 4, 50).astype(object) for noise in laws} for _ in range(2))
-            case = self._asking(oracle, oracle.factual(units), units, others, self.plan)
-            return "50 units of a model on this graph", replace(case, plans=case.plans[:1])
+            return f"{WITNESS_UNITS} units of a model on this graph", self._on_a_witness(rng)
         if self.population:
-            every, order = self.population[0], rng.permutation(len(self.population[1]))
-            return f"enumeration: all {len(order):,} units", self._case(every, {n: x[order] for n, x in every.items()})
-        units = {}
-        for noise, law in laws.items():
+            units, weights = self.population
+            order = rng.permutation(len(weights))
+            others = {noise: values[order] for noise, values in units.items()}
+            return f"enumeration: all {len(order):,} units", self._run_on(units, others)
+        sample = {}
+        for noise, law in self.oracle.noises.items():
             drawn = (law or STANDARD_NORMAL).quantile(rng.random((SAMPLE, *(law.shape if law else ()))))
-            units[noise] = drawn if drawn.dtype == object else drawn.astype(float)
-        case = self._case(units, {noise: values[::-1] for noise, values in units.items()})
-        return f"sampling: {SAMPLE} units" + ", normal where no law is given" * (not all(laws.values())), case
+            sample[noise] = drawn if drawn.dtype == object else drawn.astype(float)
+        method = f"sampling: {SAMPLE} units"
+        if not all(self.oracle.noises.values()):
+            method += ", normal where no law is given"
+        return method, self._run_on(sample, {noise: values[::-1] for noise, values in sample.items()})
+
+    def _on_a_witness(self, rng: np.random.Generator) -> Case:
+        oracle = Witness(self.oracle, set(self.observed), self.targets).oracle
+        units = {noise: rng.integers(1, 4, WITNESS_UNITS).astype(object) for noise in self.oracle.noises}
+        others = {noise: rng.integers(1, 4, WITNESS_UNITS).astype(object) for noise in self.oracle.noises}
+        factual = oracle.factual(units)
+        case = self._case(oracle, {name: factual[name][0] for name in self.observed}, units, others, self.plan)
+        return replace(case, plans=case.plans[:1])
 
     @cached_property
     def formulas(self) -> Mapping[str, ex.Expr]:
@@ -174,83 +204,61 @@ class Inspection:
         if self.graph_only:
             return False
         if not self.population:
-            return self._calibrated(case)
-        rows = dict.fromkeys(tuple(case.factual[n][row] for n in self.observed) for row in range(count(case.units)))
+            actions = {
+                name: replace(action, value=case.after[name]) if np.ndim(action.value) else action
+                for name, action in case.oracle.actions.items()
+            }
+            ensure_calibrated(self._outcome(actions, case.factual, self.targets), case)
+            return True
+        units = range(count(case.units))
+        rows = list(dict.fromkeys(tuple(case.factual[name][unit] for name in self.observed) for unit in units))
         given = tuple(map(self.plan.unit.get, self.observed))
-        for row in [row for row in rows if row == given] + list(rows)[:: -(-len(rows) // MAX_EVIDENCE)]:
+        for row in [row for row in rows if row == given] + rows[:: math.ceil(len(rows) / MAX_EVIDENCE)]:
             evidence = dict(zip(self.observed, row, strict=True))
-            right = case.oracle.enumerate(*self.population, evidence, case.targets)
-            found = self._ask(case.oracle.actions, evidence, case.targets)
+            right = case.oracle.enumerate(*self.population, evidence, self.targets)
+            found = Answer.of(self._outcome(case.oracle.actions, evidence, self.targets))
             ensure(right.matches(found), f"Given {written(evidence)}, the engine gives {found}, and not {right}.")
         return True
 
-    def _calibrated(self, case: Case) -> bool:
-        """A certain answer is the unit's own. An uncertain one's errors are within chance, and follow no column."""
-        actions = {
-            n: replace(a, value=case.after[n]) if np.ndim(a.value) else a for n, a in case.oracle.actions.items()
-        }
-        outcome = self._outcome(actions, case.factual, case.targets)
-        for name, values in outcome.values.items():
-            truth, sure = case.after[name], ~np.isin(np.arange(count(case.units)), outcome.row[outcome.doubtful(name)])
-            ensure(same(values[outcome.starts][sure], truth[sure]), f"The engine is certain of a wrong {name}.")
-            if truth.ndim > 1 or sure.all():
-                continue
-            middle, below = _middle(truth), _lower(values, truth)
-            if (sd := np.sqrt(outcome.variances.get(name, np.zeros(1)))).any():
-                below = np.where(sd > 0, ndtr((middle - values) / np.where(sd > 0, sd, 1)), below)
-            chance = np.add.reduceat(below * outcome.weight, outcome.starts)
-            error, spread = _lower(truth, truth) - chance, np.sqrt(1 + (chance * (1 - chance)).sum())
-            columns = [case.factual[column] for column in self.observed if case.factual[column].ndim == 1]
-            for signs in 1, *(2 * _lower(column, column) - 1 for column in columns):
-                ensure(abs((error * signs).sum()) < 5 * spread, f"The law of {name} is off by over 5 standard errors.")
-        return True
-
     def findings(self) -> Iterator[Judgement]:
-        planned, most = len(self.plan.stages[0].depends_on), statements.most_witnesses(self.oracle)
+        planned = len(self.plan.stages[0].depends_on)
+        most = minimality.most_witnesses(self.oracle)
         own_models = {
-            statements.theorem_2_if: "the witness model",
-            statements.noises_minimal: "witnesses" + f": {most} of {planned:,} noises" * (planned > most),
-            statements.parts_exact: "a generic model on this graph",
+            theorems.theorem_2_if: "the witness model",
+            minimality.noises_minimal: f"witnesses: {most} of {planned:,} noises" if planned > most else "witnesses",
+            minimality.parts_exact: "a generic model on this graph",
         }
-        bare = Case(self.oracle, self.plan.query.targets, dict.fromkeys(self.observed), {}, {}, needs(self.plan), None)
+        bare = self._case(self.oracle, dict.fromkeys(self.observed), {}, {}, self.plan)
         for claim, statement in {**STATEMENTS, "The formula is the full answer": self.formula_agrees}.items():
             if statement in own_models:
-                yield from _judge(claim, statement, lambda statement=statement: (own_models[statement], bare))
+                yield _judge(claim, statement, lambda method=own_models[statement]: (method, bare))
             else:
-                yield from self._by_symbols(claim, statement) or _judge(claim, statement, lambda: self.numbers)
-        yield from _judge(ENGINE, self.engine_agrees, lambda: self.numbers)
+                yield self._by_symbols(claim, statement) or _judge(claim, statement, lambda: self.numbers)
+        yield _judge(ENGINE, self.engine_agrees, lambda: self.numbers)
 
-    def _by_symbols(self, claim: str, statement: Callable[[Case], bool]) -> list[Judgement]:
-        """Nothing where symbols do not decide: a difference that does not simplify may still be 0."""
+    def _by_symbols(self, claim: str, statement: Callable[[Case], bool]) -> Judgement | None:
+        """None where symbols do not decide: a difference that does not simplify may still be 0."""
         with suppress(Violation, NoiseIdError, RecursionError):
             if self.symbols:
-                return [_finding(claim, "symbols: the difference is 0", statement(self.symbols))]
-        return []
+                return _finding(claim, "symbols: the difference is 0", statement(self.symbols))
+        return None
 
 
-def _judge(claim: str, statement: Callable[[Case], bool], source: Callable[..., tuple[str, Case]]) -> list[Judgement]:
+def _judge(claim: str, statement: Callable[[Case], bool], source: Callable[..., tuple[str, Case]]) -> Judgement:
     method = "nothing"
     try:
         method, case = source()
-        return [_finding(claim, method, statement(case))]
-    except (Violation, NoiseIdError) as error:
-        return [Judgement(claim, method, FAILED if isinstance(error, Violation) else UNDECIDED, str(error))]
+        return _finding(claim, method, statement(case))
+    except Violation as error:
+        return Judgement(claim, method, FAILED, str(error))
+    except NoiseIdError as error:
+        return Judgement(claim, method, UNDECIDED, str(error))
 
 
 def _finding(claim: str, method: str, applies: bool) -> Judgement:
     return Judgement(claim, method) if applies else Judgement(claim, "nothing", VACUOUS)
 
 
-def _infinite(values: Array) -> Array:
-    return np.asarray(np.isinf(floats(values)).reshape(len(values), -1).any(axis=1))
-
-
-def _middle(values: Array) -> Any:
-    distinct = np.unique(values)
-    return distinct[(len(distinct) - 1) // 2]
-
-
-def _lower(values: Array, among: Array) -> Array:
-    """1 for a value in the lower half of those `among`, and otherwise 0."""
-    middle = np.array([_middle(among)], among.dtype)
-    return np.asarray((values < middle) | close(values, middle), float)
+def _require_defined(columns: Columns) -> None:
+    if any(blank(values).any() or np.isinf(floats(values)).any() for values in columns.values()):
+        raise NoiseIdError("For some units an equation leaves its domain or overflows, as log(-1) and 1/0 do.")

@@ -3,81 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from graphlib import TopologicalSorter
-from itertools import product, zip_longest
-from numbers import Rational
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Rule
-from noiseid.model.query import Action
-
-if TYPE_CHECKING:
-    from noiseid.inference.outcome import Outcome
+from noiseid.model.query import Action, World
+from noiseid.theorems.answer import Answer, tallied
 
 Actions = Mapping[str, Action]
 Atoms = Mapping[str, Mapping[Any, Any]]
 """For each noise, its values with their weights."""
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The targets' joint law. A normal law is one atom, its mean, with a variance for each target."""
-
-    atoms: Mapping[tuple[Any, ...], Any]
-    variances: tuple[Any, ...] = ()
-    draws: float = math.inf
-    """The effective sample size, if it was sampled."""
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> Answer:
-        """Read the engine's outcome for one unit."""
-        variances = tuple(outcome.variances.get(name, [0])[0] for name in outcome.values)
-        return cls(_added(outcome.weight, outcome.values.values()), variances, outcome.draws[0])
-
-    def matches(self, other: Answer) -> bool:
-        """Exactly where this law is in fractions, and otherwise to six digits."""
-        if all(isinstance(x, Rational | str) for atom, weight in self.atoms.items() for x in (*atom, weight)):
-            return self.atoms == other.atoms and not any(other.variances)
-
-        def near(a: Iterable[Any], b: Iterable[Any]) -> bool:
-            return all(
-                x == y or (not isinstance(x, str) and math.isclose(x, y, rel_tol=1e-6, abs_tol=1e-6))
-                for x, y in zip_longest(a, b, fillvalue=0)
-            )
-
-        def mass(law: Answer, point: tuple[Any, ...]) -> list[Any]:
-            return [sum(weight for atom, weight in law.atoms.items() if near(atom, point))]
-
-        return near(self.variances, other.variances) and all(
-            near(mass(self, point), mass(other, point)) for point in (*self.atoms, *other.atoms)
-        )
-
-    def fits(self, sample: Answer) -> bool:
-        """Whether the sample has only this law's values, each within five standard errors of its probability."""
-        errors = (
-            abs(sample.atoms.get(atom, 0) - p) - 5 * math.sqrt(p * (1 - p) / sample.draws)
-            for atom, p in self.atoms.items()
-        )
-        return sample.atoms.keys() <= self.atoms.keys() and max(errors) < 1e-9
-
-    def __str__(self) -> str:
-        atoms = (f"({', '.join(map(str, atom))}) with {weight}" for atom, weight in self.atoms.items())
-        return ", ".join(atoms) + f" and the variances {self.variances}" * any(self.variances)
-
-
-def _added(weights: Array, columns: Iterable[Array]) -> dict[tuple[Any, ...], Any]:
-    atoms: dict[tuple[Any, ...], Any] = defaultdict(int)
-    for weight, *atom in zip(weights, *columns, strict=True):
-        atoms[tuple(atom)] += weight
-    return dict(atoms)
+Borrowed = Mapping[tuple[str, str], Array]
+"""For some pairs of a parent and its child, the values that the child reads in the place of the parent's."""
 
 
 def every_unit(atoms: Atoms) -> tuple[Columns, Array]:
@@ -113,7 +58,8 @@ class Oracle:
         parents = {name: list(rule.parents) for name, rule in self.mechanisms.items()}
         for name, action in self.actions.items():
             read = action.rule.parents if action.rule and action.kind == "soft" else ()
-            parents[name] = [other for other in read if other != name] + parents[name] * (name in read)
+            kept = parents[name] if name in read else []  # a shift runs the old mechanism first
+            parents[name] = [other for other in read if other != name] + kept
         return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
 
     @cached_property
@@ -135,10 +81,19 @@ class Oracle:
 
     def counterfactual(self, units: Columns, factual: Columns, clamped: Collection[str] = ()) -> Columns:
         """Every variable's value after the interventions. A `clamped` mechanism gives its factual value."""
+        return self.run(units, factual, clamped, {})
+
+    def run(self, units: Columns, factual: Columns, clamped: Collection[str], borrowed: Borrowed) -> Columns:
         values: dict[str, Array] = {}
 
+        def read(parent: str, child: str) -> Array:
+            return borrowed.get((parent, child), values[parent])
+
         def old(name: str) -> Array:
-            return factual[name] if name in clamped else _run(self.mechanisms[name], values, units)
+            if name in clamped:
+                return factual[name]
+            rule = self.mechanisms[name]
+            return _run(rule, {parent: read(parent, name) for parent in rule.parents}, units)
 
         for name in self.rewired:
             action = self.actions.get(name)
@@ -150,7 +105,7 @@ class Oracle:
             elif action.kind == "semi-soft":
                 values[name] = _run(action.rule, factual, units)
             else:
-                inputs = {other: old(name) if other == name else values[other] for other in action.rule.parents}
+                inputs = {other: old(name) if other == name else read(other, name) for other in action.rule.parents}
                 values[name] = _run(action.rule, inputs, units)
         return values
 
@@ -158,9 +113,8 @@ class Oracle:
         """Abduct everything: keep the units that give the evidence, and add up what becomes of them."""
         factual = self.factual(units)
         fits = fitting(factual, evidence)
-        units, factual = ({name: values[fits] for name, values in each.items()} for each in (units, factual))
-        after = self.counterfactual(units, factual)
-        atoms = _added(weights[fits], (after[name] for name in targets))
+        after = self.counterfactual(_rows(units, fits), _rows(factual, fits))
+        atoms = tallied(weights[fits], (after[name] for name in targets))
         total = sum(atoms.values(), Fraction(0))
         return Answer({atom: weight / total for atom, weight in atoms.items()})
 
@@ -172,9 +126,49 @@ class Oracle:
         after = self.counterfactual(units, factual)
         rows = [*(factual[name] for name in observed), *(after[name] for name in targets)]
         seen, asked = np.split(np.array(rows, complex).real, [len(observed)])
-        seen_loads, asked_loads = seen[:, 1:] - seen[:, :1], asked[:, 1:] - asked[:, :1]
+        # The first unit has no noise and each other has one, so the differences are the loadings on the noises.
+        seen_loads = seen[:, 1:] - seen[:, :1]
+        asked_loads = asked[:, 1:] - asked[:, :1]
         slopes = asked_loads @ np.linalg.pinv(seen_loads, 1e-11)
-        return asked[:, 0] - slopes @ seen[:, 0], slopes, ((asked_loads - slopes @ seen_loads) ** 2).sum(axis=1)
+        intercepts = asked[:, 0] - slopes @ seen[:, 0]
+        variances = ((asked_loads - slopes @ seen_loads) ** 2).sum(axis=1)
+        return intercepts, slopes, variances
+
+
+@dataclass(frozen=True)
+class ManyWorlds(Oracle):
+    """Several worlds at once. `Y@1` is Y in the world of that index, and `Y@0-1` is a difference between two.
+
+    A policy's fresh noise is shared by the worlds that give it the same name. A redrawn `e` takes the values of `e'`.
+    """
+
+    worlds: Sequence[World]
+
+    @cached_property
+    def noises(self) -> dict[str, Any]:
+        noises: dict[str, Any] = {}
+        for world in self.worlds:
+            noises |= Oracle(self.mechanisms, world.actions).noises
+            noises |= {f"{noise}'": None for noise in sorted(world.redrawn)}
+        return noises
+
+    def counterfactual(self, units: Columns, factual: Columns, clamped: Collection[str] = ()) -> Columns:
+        each = [self._in(world, units, factual) for world in self.worlds]
+        values = {f"{name}@{index}": column for index, world in enumerate(each) for name, column in world.items()}
+        for index, world in enumerate(each):
+            for name, column in world.items():
+                if not isinstance(column[0], str):
+                    values[f"{name}@0-{index}"] = each[0][name] - column
+        return values
+
+    def _in(self, world: World, units: Columns, factual: Columns) -> Columns:
+        borrowed = {edge: self._in(source, units, factual)[edge[0]] for edge, source in world.edges.items()}
+        drawn = {**units, **{noise: units[f"{noise}'"] for noise in world.redrawn}}
+        return Oracle(self.mechanisms, world.actions).run(drawn, factual, (), borrowed)
+
+
+def _rows(columns: Columns, chosen: Array) -> Columns:
+    return {name: values[chosen] for name, values in columns.items()}
 
 
 def fitting(factual: Columns, evidence: Mapping[str, Any]) -> Array:
@@ -187,5 +181,6 @@ def fitting(factual: Columns, evidence: Mapping[str, Any]) -> Array:
 
 def _run(rule: Rule, values: Columns, units: Columns) -> Array:
     inputs = {parent: values[parent] for parent in rule.parents} | {noise: units[noise] for noise in rule.noises}
-    result, rows = rule.predict(inputs), len(next(iter(units.values()), [0]))
+    result = rule.predict(inputs)
+    rows = count(units)
     return result if len(result) == rows else np.repeat(result, rows, axis=0)

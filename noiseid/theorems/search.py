@@ -1,35 +1,54 @@
-"""Try the statements on random problems, and shrink whatever breaks one."""
+"""Try the claims on random problems, and shrink whatever breaks one."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from random import Random
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import hypothesis
-import numpy as np
 from hypothesis import configuration
 from hypothesis.errors import NoSuchExample
+from hypothesis.strategies import SearchStrategy
 
-from noiseid.checking.verdicts import FAILED, HOLDS, VACUOUS, Judgement, Report, Violation, ensure
-from noiseid.model.query import Function
-from noiseid.theorems.oracle import Answer, Oracle, fitting
+from noiseid.checking.verdicts import FAILED, HOLDS, VACUOUS, Judgement, Report, Violation
+from noiseid.theorems import variants
+from noiseid.theorems.answer import Answer
+from noiseid.theorems.case import Case
+from noiseid.theorems.claims import ENGINE, STATEMENTS, Trial
+from noiseid.theorems.oracle import Oracle
 from noiseid.theorems.problem import Problem
-from noiseid.theorems.statements import ENGINE, STATEMENTS, Case, Needs, noises_suffice
+from noiseid.theorems.product import Engine, Planner
 from noiseid.theorems.strategies import pairs, problems
 
 PHASES = (hypothesis.Phase.generate, hypothesis.Phase.shrink)
 
-Planner = Callable[[Problem], Sequence[Needs]]
-"""Gives the plans for the graph, the equations and the unit."""
-Engine = Callable[[Problem, tuple[str, ...]], Answer]
+
+class Claim(NamedTuple):
+    check: Callable[[Trial], bool]
+    strategy: SearchStrategy[Problem] = problems(labels=True)
+
+
+def _on_case(statement: Callable[[Case], bool], trial: Trial) -> bool:
+    return statement(trial.case)
+
+
+CLAIMS = {
+    **{name: Claim(partial(_on_case, statement)) for name, statement in STATEMENTS.items()},
+    "A plan shrunk for one unit is sufficient": Claim(Trial.unit_plan_suffices),
+    "The mechanisms and columns are sufficient": Claim(Trial.parts_suffice),
+    ENGINE: Claim(Trial.engine_agrees),
+    "So is its answer across several worlds": Claim(Trial.engine_agrees, variants.many_worlds()),
+    "Only what leaves its bounds is refused": Claim(Trial.bounds_hold, variants.bounded()),
+    "An answer holds whatever <-> stands for": Claim(Trial.confounder_heeded, variants.confounded()),
+}
 
 
 def smallest(
-    strategy: hypothesis.strategies.SearchStrategy[Problem], breaks: Callable[[Problem], bool], tries: int, seed: int
+    strategy: SearchStrategy[Problem], breaks: Callable[[Problem], bool], tries: int, seed: int
 ) -> Problem | None:
     """A shrunk problem that breaks something. Hypothesis keeps its caches in a folder that goes afterwards."""
     settings = hypothesis.settings(
@@ -51,65 +70,6 @@ def smallest(
             configuration.set_hypothesis_home_dir(home)
 
 
-@dataclass(frozen=True)
-class Trial:
-    problem: Problem
-    planner: Planner
-    engine: Engine
-
-    @cached_property
-    def plans(self) -> Sequence[Needs]:
-        return self.planner(self.problem)
-
-    @cached_property
-    def case(self) -> Case:
-        problem, (units, weights) = self.problem, self.problem.population
-        order = np.random.default_rng(0).permutation(len(weights))
-        others = {noise: values[order] for noise, values in units.items()}
-        plans = self.plans[:1] if self.plans[0] == self.plans[1] else self.plans[:2]
-        ask = partial(self.engine, problem)
-        return Case(problem.oracle, problem.targets, problem.evidence, units, others, plans, ask)
-
-    def unit_plan_suffices(self) -> bool:
-        """For the units that give the evidence."""
-        case, fits = self.case, fitting(self.case.factual, self.case.evidence)
-        units = {noise: np.resize(values[fits], len(fits)) for noise, values in case.units.items()}
-        return self.plans[-1] != self.plans[1] and noises_suffice(replace(case, units=units, plans=self.plans[-1:]))
-
-    def parts_suffice(self) -> bool:
-        """The law is the same with the other columns unobserved, and the other mechanisms made constant."""
-        problem, plan = self.problem, self.plans[0]
-        stubs = {n: Function((), {}, partial(lambda x, _: x, problem.factual[n])) for n in problem.oracle.mechanisms}
-        stubbed = Oracle(stubs | {n: problem.oracle.mechanisms[n] for n in plan.mechanisms}, problem.oracle.actions)
-        full = problem.oracle.enumerate(*problem.population, problem.evidence, problem.targets)
-        for oracle, columns in (stubbed, plan.columns), (problem.oracle, self.plans[-1].columns):
-            evidence = {name: problem.evidence[name] for name in columns}
-            planned = oracle.enumerate(*problem.population, evidence, problem.targets)
-            ensure(full.matches(planned), f"They give {planned}, and the whole model gives {full}.")
-        return True
-
-    def engine_agrees(self) -> bool:
-        right, found = self.problem.answer, self.engine(self.problem, self.problem.targets)
-        # Two uniform noises can meet in one piece of evidence, and the engine then samples.
-        sampled = self.problem.family == "threshold" and np.isfinite(found.draws)
-        ensure(
-            right.fits(found) if sampled else right.matches(found), f"The engine gives {found}, and the oracle {right}."
-        )
-        return True
-
-
-def _on_case(statement: Callable[[Case], bool], trial: Trial) -> bool:
-    return statement(trial.case)
-
-
-CLAIMS: dict[str, Callable[[Trial], bool]] = {
-    **{claim: partial(_on_case, statement) for claim, statement in STATEMENTS.items()},
-    "A plan shrunk for one unit is sufficient": Trial.unit_plan_suffices,
-    "The mechanisms and columns are sufficient": Trial.parts_suffice,
-    ENGINE: Trial.engine_agrees,
-}
-
-
 def search(
     planner: Planner,
     engine: Engine,
@@ -118,40 +78,64 @@ def search(
     claims: Sequence[str] = tuple(CLAIMS),
     progress: Callable[[float], None] = lambda share: None,
 ) -> Report:
-    """Each claim's verdict. A failure is shrunk, and the search starts again with the claims that survive it."""
-    tried, drawn, broken = Counter[str](), set[str](), list[str]()
+    """Each claim's verdict. Claims that take the same kind of problem are tried on the same ones."""
+    strategies = list(dict.fromkeys(CLAIMS[claim].strategy for claim in claims))
+    drawn = 0
 
-    def complaint(claim: str, trial: Trial) -> str:
-        try:
-            tried[claim] += CLAIMS[claim](trial)
-        except Exception as error:  # a crash or a refusal breaks the claim too
-            return str(error) if isinstance(error, Violation) else f"{type(error).__name__}: {error}"
-        return ""
+    def trial(problem: Problem) -> Trial:
+        nonlocal drawn
+        drawn += 1
+        progress(min(drawn / (models * len(strategies)), 1))
+        return Trial(problem, planner, engine)
+
+    verdicts: dict[str, Judgement] = {}
+    for strategy in strategies:
+        # A failure ends the search, so it starts again with the claims that survive it.
+        while left := [claim for claim in claims if CLAIMS[claim].strategy is strategy and claim not in verdicts]:
+            verdicts |= _judge(left, strategy, trial, models, seed)
+    return Report(tuple(verdicts[claim] for claim in claims))
+
+
+def _judge(
+    claims: Sequence[str], strategy: SearchStrategy[Problem], trial: Callable[[Problem], Trial], models: int, seed: int
+) -> dict[str, Judgement]:
+    """The verdicts of all the claims if they hold, and otherwise of those that one shrunk problem breaks."""
+    tried: Counter[str] = Counter()
+    drawn: set[str] = set()
+    broken: list[str] = []
+
+    def complaints(claims: Sequence[str], problem: Problem) -> dict[str, str]:
+        shared = trial(problem)
+        found = {}
+        for claim in claims:
+            try:
+                tried[claim] += CLAIMS[claim].check(shared)
+            except Violation as error:
+                found[claim] = str(error)
+            except Exception as error:  # a crash or a refusal breaks the claim too
+                found[claim] = f"{type(error).__name__}: {error}"
+        return found
 
     def breaks(problem: Problem) -> bool:
-        trial = Trial(problem, planner, engine)
-        if broken:
-            return bool(complaint(broken[0], trial))
+        if broken:  # it is being shrunk
+            return bool(complaints(broken[:1], problem))
         hypothesis.assume(repr(problem) not in drawn)  # a repeat would count twice
         drawn.add(repr(problem))
-        progress(len(drawn) / models)
-        broken.extend(claim for claim in claims if complaint(claim, trial))
+        broken.extend(complaints(claims, problem))
         return bool(broken)
 
-    if not claims or (problem := smallest(problems(), breaks, models, seed)) is None:
-        return Report(tuple(Judgement(c, f"{tried[c]:,} models", HOLDS if tried[c] else VACUOUS) for c in claims))
-    trial = Trial(problem, planner, engine)
-    found = {
-        c: Judgement(c, "a shrunk model", FAILED, f"{problem}\n{why}") for c in claims if (why := complaint(c, trial))
-    }
-    rest = search(planner, engine, models, seed, [claim for claim in claims if claim not in found], progress)
-    found |= {finding.claim: finding for finding in rest.findings}
-    return Report(tuple(found[claim] for claim in claims))
+    problem = smallest(strategy, breaks, models, seed)
+    if problem is None:
+        return {c: Judgement(c, f"{tried[c]:,} models", HOLDS if tried[c] else VACUOUS) for c in claims}
+    failures = complaints(claims, problem)
+    return {claim: Judgement(claim, "a shrunk model", FAILED, f"{problem}\n{why}") for claim, why in failures.items()}
 
 
 def refutes_theorem_2(problem: Problem) -> bool:
     """Whether X changes and Y depends on it, and yet Y is affected neither for the unit nor in distribution."""
-    oracle, idle, evidence = problem.oracle, Oracle(problem.oracle.mechanisms, {}), problem.evidence
+    oracle = problem.oracle
+    idle = Oracle(oracle.mechanisms, {})
+    evidence = problem.evidence
 
     def law(world: Oracle, given: Mapping[str, object]) -> Answer:
         return world.enumerate(*problem.population, given, ["Y"])
@@ -166,7 +150,8 @@ def refutes_theorem_2(problem: Problem) -> bool:
 def printed_theorem_2() -> Judgement:
     """The paper says that a variable is affected if an ancestor is intervened on. It passes by being refuted."""
     claim = "Theorem 2, if, as printed"
-    if (problem := smallest(pairs(), refutes_theorem_2, 2_000, seed=0)) is None:
+    problem = smallest(pairs(), refutes_theorem_2, 2_000, seed=0)
+    if problem is None:
         return Judgement(claim, "every pair", FAILED, "No counterexample was found, though one exists.")
     why = "Y depends on X, yet keeps both its value for this unit and its law in the population."
     return Judgement(claim, "a shrunk model", "false, as expected", f"{problem}\n{why}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,10 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Array, Columns, literal
 from noiseid.model.mechanism import Rule
 from noiseid.model.query import Action
 from noiseid.symbolic.printing import quote
+
+RANK = "a rank"
+"""The law of the uniform noise behind a law that is written inside an equation."""
 
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "({} + {})": lambda a, b: a + b,
@@ -34,6 +38,13 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "({0} + {1}**3 + {1})": lambda a, b: a + b**3 + b,
     "Abs({} + {})": lambda a, b: abs(a + b),
     "(({} + {})**2)": lambda a, b: (a + b) ** 2,
+    '("hi" if {} > {} else "lo")': lambda a, b: "hi" if a > b else "lo",
+    # A law with variable arguments is its quantile function at a rank, which the text does not name.
+    "Bernoulli(1/3 if {0} else 2/3)": lambda a, rank: int(rank > (2 / 3 if a else 1 / 3)),
+    "DiscreteUniform({0}, {0} + 2)": lambda a, rank: a + int(3 * rank),
+    "Categorical({{2: 1/3, 0: 2/3 if {0} else 0, 1: 0 if {0} else 2/3}})": lambda a, rank: (
+        2 if rank < 1 / 3 else int(not a)
+    ),
 }
 
 
@@ -62,8 +73,8 @@ class Term(Rule):
         return self.text[1:-1] if self.text.startswith("(") else self.text
 
 
-def constant(value: int) -> Term:
-    return Term(str(value), (), {}, lambda inputs: np.array([value], object))
+def constant(value: int | str) -> Term:
+    return Term(literal(value), (), {}, lambda inputs: np.array([value], object))
 
 
 def variable(name: str) -> Term:
@@ -76,8 +87,10 @@ def noise(name: str, written: str = "") -> Term:
 
 def total(terms: Iterable[Term]) -> Term:
     parts = list(terms) or [constant(0)]
+    if len(parts) == 1:
+        return parts[0]
     text = f"({' + '.join(part.text for part in parts)})"
-    return _joined(text, parts, lambda *columns: sum(columns)) if parts[1:] else parts[0]
+    return _joined(text, parts, lambda *columns: sum(columns))
 
 
 def _joined(text: str, parts: list[Term], function: Callable[..., Any]) -> Term:
@@ -93,8 +106,15 @@ def action(name: str, kind: Literal["hard", "semi-soft", "soft"], term: Term) ->
 
 
 def model_text(equations: Mapping[str, Rule], laws: Mapping[str, str]) -> str:
-    """The model in the model language, with the laws of the noises that it uses."""
-    used = dict.fromkeys(name for rule in equations.values() for name in rule.noises)
-    alike = {law: [quote(name) for name in used if laws[name] == law] for law in dict.fromkeys(map(laws.get, used))}
+    """The model in the model language, with the laws of the noises that it names."""
+    alike = defaultdict(list)
+    for name in dict.fromkeys(name for rule in equations.values() for name in rule.noises):
+        if laws[name] != RANK:
+            alike[laws[name]].append(quote(name))
     lines = [f"{quote(name)} := {rule}" for name, rule in equations.items()]
-    return "\n".join(lines + [f"{', '.join(names)} ~ {law}" for law, names in alike.items()])
+    lines += [f"{', '.join(names)} ~ {law}" for law, names in alike.items()]
+    return "\n".join(lines)
+
+
+def written(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items()) or "none"

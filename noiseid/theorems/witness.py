@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from noiseid.model.kind import Array, Columns
+from noiseid.model.kind import Columns
+from noiseid.model.query import Action
 from noiseid.planning.requisites import Requisites
 from noiseid.planning.twin import original
 from noiseid.theorems import terms
 from noiseid.theorems.oracle import Oracle
-from noiseid.theorems.terms import Term, constant, total
+from noiseid.theorems.terms import Term, constant, total, written
 
 LAW = "DiscreteUniform(1, 3)"
 
@@ -44,27 +45,38 @@ class Witness:
     @cached_property
     def oracle(self) -> Oracle:
         equations: dict[str, Term] = {}
-        values, push = dict[str, Array](self.table), 1
+        values = dict(self.table)
+        push = 1
         for name in self.shape.order:
             rule = self.shape.mechanisms[name]
             above = total(map(terms.variable, sorted(rule.parents)))
-            gain = reduce(lambda a, b: a.then("({}*{})", b), list(map(terms.noise, rule.noises)) or [constant(1)])
+            gain = _product(rule.noises)
             if name in self.observed:
                 # Hidden parents stay under the bar in the first two units; the interventions push past every bar.
-                push += (bar := above.predict(values)[:2].max())
+                bar = above.predict(values)[:2].max()
+                push += bar
                 if bar:
                     above = above.then("({} - {})", constant(bar)).then("Max({}, {})", constant(0))
-                parts = [gain.then("({} > {})", constant(2)), gain.then("({}*{})", above)]
+                own = gain.then("({} > {})", constant(2))
+                inherited = gain.then("({}*{})", above)
             else:
-                parts = [gain, above]
-            equations[name] = total(parts[: 1 + bool(rule.parents)])
+                own = gain
+                inherited = above
+            equations[name] = total([own, inherited]) if rule.parents else own
             values[name] = equations[name].predict(values)
-        known, actions = {noise for rule in equations.values() for noise in rule.noises}, {}
+        return Oracle(equations, self._actions(push))
+
+    def _actions(self, push: int) -> dict[str, Action]:
+        """Each gives `push` plus the sum of all that it reads."""
+        known = Oracle(self.shape.mechanisms, {}).noises
+        actions = {}
         for name, action in self.shape.actions.items():
-            parents, noises = (action.rule.parents, action.rule.noises) if action.rule else ((), {})
-            read = [*map(terms.variable, parents), *(terms.noise(n, "" if n in known else LAW) for n in noises)]
+            read: list[Term] = []
+            if action.rule:
+                read += map(terms.variable, action.rule.parents)
+                read += (terms.noise(noise, "" if noise in known else LAW) for noise in action.rule.noises)
             actions[name] = terms.action(name, action.kind, total([*read, constant(push)]))
-        return Oracle(equations, actions)
+        return actions
 
     @cached_property
     def worlds(self) -> tuple[Columns, Columns]:
@@ -115,9 +127,11 @@ class Witness:
         ])  # fmt: skip
 
 
+def _product(noises: Collection[str]) -> Term:
+    if not noises:
+        return constant(1)
+    return reduce(lambda a, b: a.then("({}*{})", b), map(terms.noise, noises))
+
+
 def _row(columns: Columns, names: Collection[str], row: int) -> dict[str, Any]:
     return {name: columns[name][row] for name in names}
-
-
-def written(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in values.items()) or "none"

@@ -2,6 +2,8 @@
 
 from fractions import Fraction
 
+import pytest
+
 import noiseid as ni
 
 
@@ -29,3 +31,16 @@ def test_shrinking_keeps_thresholds_apart_so_that_they_are_enumerated():
     """)
     law = scm.distribution(dict.fromkeys("BCDEF", 0), do=["B <- B + 1", "C := 1 > e_C"], targets="D")
     assert law.exact and law.mean() == Fraction(1, 6)
+
+
+@pytest.mark.parametrize("condition", ["DiscreteUniform(B, B + 2) > 1", "Abs(sin(Uniform(0, 3)) - 1/2) < (1 + B)/1000"])
+def test_a_label_is_abducted_where_its_condition_has_no_closed_inverse(condition):
+    scm = ni.SCM.parse(f'B := Bernoulli(1/2); E := "hi" if {condition} else "lo"')
+    law = scm.distribution({"B": 1, "E": "hi"}, do="B = 0", draws=400)
+    assert law.probability('E == "hi"') == pytest.approx(1 / 2, abs=0.1)  # four standard errors
+
+
+def test_a_new_equation_with_its_own_noise_is_still_confounded():
+    scm = ni.SCM.parse("A := e_A; B := A + e_B; e_A, e_B ~ Bernoulli(1/2); A <-> B")
+    with pytest.raises(ni.NotIdentified):
+        scm.distribution({}, do="A := 2*e_A", targets="B")

@@ -12,7 +12,7 @@ from noiseid.inference import formulas
 from noiseid.planning.bayes_ball import Observed
 from noiseid.questions.question import Question
 from noiseid.theorems import inspection
-from noiseid.theorems.statements import ENGINE
+from noiseid.theorems.claims import ENGINE
 
 EXAMPLE = "X := e_X + 1; Y := X^2 + e_Y; Z := 2*Y + X + e_Z; e_X, e_Y, e_Z ~ DiscreteUniform(-5, 5)"
 LINEAR = "X := e_X; W := 2*X + e_W; Y := X + 3*W + e_Y; e_X, e_W, e_Y ~ Normal(0, 1)"
@@ -82,6 +82,18 @@ def test_a_wrong_formula_is_caught(monkeypatch):
 def test_evidence_is_judged_where_the_question_never_looks(text, evidence, verdict):
     ni.SCM.parse(text).counterfactual(evidence, do="Y = 5", targets="Z")
     assert findings(text, do="Y = 5", targets="Z", evidence=evidence)[POSSIBLE].verdict == verdict
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_evidence_that_is_only_hard_to_sample_is_no_failure(seed):
+    scm = ni.SCM.parse("H := Gamma(2, 1); O := H + Uniform(0, 1e-9); X := Normal(0, 1); Y := X + Normal(0, 1)")
+    unit = scm.sample(1, seed=seed).iloc[0].drop("H").to_dict()
+    assert ni.verify(scm, do="X = 1", evidence=unit).passed
+
+
+def test_an_action_that_makes_a_value_undefined_decides_nothing():
+    found = findings("X := Exponential(1); Y := sqrt(X) + Normal(0, 1)", do={"X": lambda x: x - 1})
+    assert found["Theorem 4: clamping changes nothing"].verdict == found[ENGINE].verdict == "undecided"
 
 
 def test_the_derivation_has_each_step():

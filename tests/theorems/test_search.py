@@ -4,7 +4,6 @@ import random
 import subprocess
 import sys
 from dataclasses import replace
-from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -12,13 +11,20 @@ import pytest
 from hypothesis import configuration, settings
 
 import noiseid as ni
-from noiseid.api.verifying import engine, planner
+from noiseid.inference.predict import Breaches
+from noiseid.model.query import FACTUAL, Ref, World
+from noiseid.questions import question
 from noiseid.theorems import search
-from noiseid.theorems.oracle import Answer, Oracle
-from noiseid.theorems.statements import ENGINE
+from noiseid.theorems.answer import Answer
+from noiseid.theorems.claims import ENGINE, STATEMENTS
+from noiseid.theorems.oracle import Oracle
+from noiseid.theorems.product import Needs, engine, planner
+from noiseid.theorems.strategies import problems
 
 SUFFICIENT, MINIMAL = "The plan is sufficient", "No noise can be dropped"
 PARTS, PARTS_SUFFICE = "No mechanism or column can be dropped", "The mechanisms and columns are sufficient"
+THEOREMS = [claim for claim in STATEMENTS if claim.startswith("Theorem")]
+WORLDS = "So is its answer across several worlds"
 
 
 @pytest.fixture
@@ -30,6 +36,10 @@ def unshrunk(monkeypatch):
 def caught(claim, planner=planner, engine=engine):
     (finding,) = search.search(planner, engine, 2_000, claims=[claim]).findings
     return finding.verdict == "FAILED" and "Error" not in finding.detail  # by the claim, and not by a crash
+
+
+def draw_only(monkeypatch, claim, *options, **more):
+    monkeypatch.setitem(search.CLAIMS, claim, search.CLAIMS[claim]._replace(strategy=problems(*options, **more)))
 
 
 def test_every_claim_holds_and_the_printed_theorem_is_refuted():
@@ -108,44 +118,106 @@ KINDS = {"paths in the original graph": "policy", "semi-soft as soft": "semi-sof
 
 @pytest.mark.parametrize("fault", PLANNERS)
 def test_a_broken_planner_is_caught(fault, unshrunk, monkeypatch):
-    if fault in KINDS:
-        monkeypatch.setattr(
-            search, "problems", partial(search.problems, "linear", KINDS[fault], hidden=False, shared=False)
-        )
     claim, broken = PLANNERS[fault]
+    if fault in KINDS:
+        draw_only(monkeypatch, claim, "linear", KINDS[fault], hidden=False, shared=False)
     assert caught(claim, planner=broken)
 
 
-def no_abduction(problem, targets):
-    return engine(replace(problem, observed=()), targets)
+def wasteful(problem):
+    """It abducts every noise as soon as anything is done."""
+    return [plan._replace(noises={*problem.laws}) if problem.do else plan for plan in planner(problem)]
 
 
-def no_action(problem, targets):
-    return engine(replace(problem, oracle=replace(problem.oracle, actions={})), targets)
+def empty(problem):
+    return [Needs(set(), set(), set(), set())] * 3
 
 
-def even_weights(problem, targets):
-    right = engine(problem, targets)
+@pytest.mark.parametrize("theorem", THEOREMS)
+def test_each_theorem_binds_the_planner(theorem, unshrunk):
+    assert caught(theorem, planner=empty if "for some model" in theorem else wasteful)
+
+
+def no_abduction(problem):
+    return engine(replace(problem, observed=()))
+
+
+def no_action(problem):
+    return engine(problem.asking({}, problem.targets))
+
+
+def redrawing_under_an_action(problem):
+    return no_abduction(problem) if problem.do else engine(problem)
+
+
+def last_action_only(problem):
+    return engine(problem.asking(dict(list(problem.oracle.actions.items())[-1:]), problem.targets))
+
+
+def even_weights(problem):
+    right = engine(problem)
     return Answer(dict.fromkeys(right.atoms, 1 / len(right.atoms)), right.variances)
 
 
 @pytest.mark.parametrize(
     ("claim", "broken"),
     [
+        *zip(THEOREMS, [no_abduction, redrawing_under_an_action, no_action, no_action, last_action_only], strict=True),
         (ENGINE, no_abduction),
-        ("Theorem 1: what is not reached stays", no_abduction),
-        ("Theorem 3: a hard value is taken", no_action),
         (ENGINE, even_weights),
-        (ENGINE, lambda problem, targets: Answer(engine(problem, targets).atoms)),
+        (ENGINE, lambda problem: Answer(engine(problem).atoms)),
     ],
 )
 def test_a_broken_engine_is_caught(claim, broken, unshrunk):
     assert caught(claim, engine=broken)
 
 
+@pytest.mark.parametrize("claim", [*THEOREMS, ENGINE, WORLDS])
+@pytest.mark.parametrize("weights", [[1.0], [0.5, 0.5]])
+def test_nan_equals_nothing(claim, weights, unshrunk):
+    def undefined(problem):
+        return Answer({tuple(float("nan") for _ in problem.targets): weight for weight in weights})
+
+    assert caught(claim, engine=undefined)
+
+
 def test_an_engine_that_treats_semi_soft_as_soft_is_caught(unshrunk, monkeypatch):
-    monkeypatch.setattr(search, "problems", partial(search.problems, "linear", "semi-soft"))
-    assert caught(ENGINE, engine=lambda problem, targets: engine(softened(problem), targets))
+    draw_only(monkeypatch, ENGINE, "linear", "semi-soft")
+    assert caught(ENGINE, engine=lambda problem: engine(softened(problem)))
+
+
+OWNED = World.noise
+WORLD_FAULTS = {
+    "two policies share a draw": (
+        "noise",
+        lambda self, model, noise, user: OWNED(self, model, noise, user) if model.users_of(noise) else Ref(noise),
+    ),
+    "one policy draws twice": (
+        "noise",
+        lambda self, model, noise, user: OWNED(self, model, noise, user) if model.users_of(noise) else Ref(noise, self),
+    ),
+    "nothing is redrawn": ("noise", lambda self, *rest: OWNED(replace(self, redrawn=frozenset()), *rest)),
+    "a borrowed edge reads the facts": (
+        "parent",
+        lambda self, parent, child: Ref(parent, FACTUAL if (parent, child) in self.edges else self),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", WORLD_FAULTS)
+def test_broken_worlds_are_caught(fault, unshrunk, monkeypatch):
+    monkeypatch.setattr(World, *WORLD_FAULTS[fault])
+    assert caught(WORLDS)
+
+
+def test_an_engine_that_ignores_bounds_is_caught(unshrunk, monkeypatch):
+    monkeypatch.setattr(Breaches, "settle", lambda self: None)
+    assert caught("Only what leaves its bounds is refused")
+
+
+def test_an_engine_that_ignores_a_confounder_is_caught(unshrunk, monkeypatch):
+    monkeypatch.setattr(question, "require_identified", lambda *args: None)
+    assert caught("An answer holds whatever <-> stands for")
 
 
 @pytest.mark.parametrize("claim", ["Theorem 2, only if", "Theorem 4: clamping changes nothing"])

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -6,11 +7,15 @@ import pytest
 from hypothesis import given, settings
 
 import noiseid as ni
-from noiseid.api.verifying import planner
 from noiseid.inference.batch import Batch, Effort
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.sampling import sample
-from noiseid.theorems.oracle import Answer
+from noiseid.model.query import World
+from noiseid.theorems import variants
+from noiseid.theorems.answer import Answer
+from noiseid.theorems.claims import Trial
+from noiseid.theorems.oracle import Oracle
+from noiseid.theorems.product import engine, planner
 from noiseid.theorems.search import smallest
 
 
@@ -40,16 +45,47 @@ def shapes(problem):
         "shrunk by the equations": by_equations.noises < by_graph.noises,
         "shrunk for the unit": by_unit.noises < by_equations.noises,
         "two noises fit": problem.family == "non-linear" and len(problem.answer.atoms) > 1,
+        "a labelled target": {*problem.labelled} & {*problem.targets},
+        "a labelled parent": any(graph.succ[name] for name in problem.labelled),
         "a normal answer": any(variance > 0.01 for variance in problem.answer.variances),
     }
 
 
 def test_the_hard_shapes_turn_up():
     found = Counter()
-    for problem in drawn(ni.strategies.problems(), 500):
+    for problem in drawn(ni.strategies.problems(labels=True), 500):
         found.update({shape: int(bool(present)) for shape, present in shapes(problem).items()})
     assert {*ni.strategies.FAMILIES, "hard", "semi-soft", "soft"} < found.keys()
     assert not [shape for shape, count in found.items() if not count]
+
+
+def test_the_variants_have_both_outcomes():
+    assert {problem.breaches for problem in drawn(variants.bounded(), 100)} >= {True, False}
+    answered = {Trial(problem, planner, engine).confounder_heeded() for problem in drawn(variants.confounded(), 60)}
+    assert answered == {True, False}
+
+
+def test_the_calls_that_compare_worlds_agree_with_the_oracle():
+    finite = [problem for problem in drawn(variants.many_worlds(), 200) if problem.family in ("finite", "gated")]
+    numeric = [problem for problem in finite if len(problem.targets) == 5]
+    assert len(numeric) > 30
+    for problem in numeric:
+        scm, target = ni.SCM.parse(problem.text), problem.targets[0][0]
+        first, second, _ = problem.oracle.worlds
+        question = {"do": problem.do, "versus": [action.text for action in second.actions.values()]}
+        atoms = problem.answer.atoms.items()
+        assert scm.effect(problem.evidence, targets=target, **question).mean() == sum(p * x[3] for x, p in atoms)
+        assert scm.harm(problem.evidence, utility=target, **question) == sum(p * max(0, -x[3]) for x, p in atoms)
+        both = scm.necessity_and_sufficiency(problem.evidence, event=f"{target} > 0", **question)
+        assert both == sum(p for x, p in atoms if x[0] > 0 >= x[1])
+
+        rewired = Oracle(problem.oracle.mechanisms, first.actions).rewired
+        for mediator in sorted(scm.graph.nodes - {target, *first.actions, *second.actions})[:1]:
+            edges = {(mediator, child): second for child in rewired if mediator in rewired[child]}
+            oracle = replace(problem.oracle, worlds=(World(first.actions, edges), second))
+            direct = replace(problem, oracle=oracle, targets=(f"{target}@0-1",)).answer
+            law = scm.mediation(problem.evidence, mediators=mediator, target=target, **question)
+            assert law.probabilities("direct") == {value: p for (value,), p in direct.atoms.items()}, problem
 
 
 def test_graphs_are_acyclic_and_not_in_the_order_of_their_names():
