@@ -34,6 +34,10 @@ class Effort:
     seed: int = 0
 
 
+UNIT = Effort(states=100_000, draws=20_000)
+"""For a question about one unit."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows with the same variables observed, and the network that serves them."""

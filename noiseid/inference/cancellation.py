@@ -20,7 +20,7 @@ from noiseid.symbolic.evaluation import evaluate
 
 
 def cancel(batch: Batch, effort: Effort) -> Attempt:
-    """Answers every row or none."""
+    """Declines all rows unless the formulas hold for them all."""
     try:
         derivation = derive(batch.network)
     except Undecided:
@@ -75,6 +75,9 @@ class Cancellation(Belief):
     def prepare(self, ref: Ref) -> bool:
         self.moved[ref] = np.ones(len(self.batch), bool)
         self.moved[ref][self.table.row] = self.changed(ref)
+        unchecked = ref not in self.certain and not ref.factual and not all(self.network.laws.values())
+        if unchecked and self.batch.kind(ref).bounded and not self.batch.fitted(ref):
+            self.give_up(self.moved[ref][self.table.row])  # only a law could show that it keeps within its bounds
         return ref in self.certain
 
     def evaluate(self, ref: Ref, part: Part) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from noiseid.inference.batch import Batch, Effort, Where
+from noiseid.inference.batch import UNIT, Batch, Effort, Where
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.elimination import MAX_PARTICLES, eliminate
 from noiseid.inference.gaussian import condition
@@ -24,7 +24,6 @@ PROVERS = (eliminate, condition)
 """The solvers that are exact about all the evidence."""
 ROWS = 1_000
 """Of a table, that share the particles at one time."""
-UNIT_STATES = 100_000
 
 
 class Possibility(NamedTuple):
@@ -38,7 +37,7 @@ def require_possible(model: Model, unit: Mapping[str, Any], seed: int) -> Possib
     """Abduct every noise for one unit. It is Impossible on proof, and Undecided if only the draws fail."""
     network = abducting(model, model.mechanisms, unit.keys())
     batch = Batch.of_unit(model, network, unit, Caveats())
-    sampled = some(solve(batch, Effort(UNIT_STATES), PROVERS).left)
+    sampled = some(solve(batch, UNIT, PROVERS).left)
     if sampled:
         probe(batch, seed)
     return Possibility(sampled, [name for name in unit if Ref(name) not in network.nodes])

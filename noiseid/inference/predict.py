@@ -1,14 +1,15 @@
 """Action and prediction: the one pass over a network, whichever solver did the abduction. It keeps these rules.
 
-- An observed value is one of its variable's levels.
+- An observed value is one of its variable's levels, and within the bounds declared for its equation.
 - A value whose inputs did not change is copied, bit for bit.
 - An intervention gives values of its variable's shape, and labels in its spelling.
-- No value that the evidence allows is undefined, or beyond its variable's declared bounds.
+- No value that the evidence allows is undefined, or beyond its variable's declared bounds or levels.
 - A row that takes a fitted mechanism outside its training data is noted.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from noiseid.inference.belief import Belief
 from noiseid.inference.outcome import Attempt
 from noiseid.inference.outside import Watch
 from noiseid.model.errors import NoiseIdError
-from noiseid.model.kind import Array, anywhere, blank, some
+from noiseid.model.kind import Array, Kind, anywhere, blank, some
 from noiseid.model.numbers import ROUNDING, close, floats
 from noiseid.model.query import Ref
 from noiseid.symbolic.actions import level
@@ -31,7 +32,7 @@ def predict(belief: Belief) -> Attempt:
     watch = Watch(belief)
     for ref in network.nodes:
         if ref in network.evidence:
-            _check_levels(belief, ref)
+            _check_evidence(belief, ref)
             belief.observe(ref)
         elif not belief.prepare(ref):
             watch.look(ref, belief.changed(ref))
@@ -46,16 +47,36 @@ def predict(belief: Belief) -> Attempt:
     return Attempt([belief.outcome()] if len(table) else [], belief.left)
 
 
-def _check_levels(belief: Belief, ref: Ref) -> None:
-    """Labels, and one unit's exact values, were checked as they were read."""
+def _check_evidence(belief: Belief, ref: Ref) -> None:
+    """Labels, and one unit's exact levels, were checked as they were read."""
     batch = belief.batch
     kind = batch.kind(ref)
-    if not kind.levels or kind.labelled or batch.exact:
+    given = batch.given[ref]
+    if kind.levels and not kind.labelled and not batch.exact:
+        unknown = np.flatnonzero(~np.isin(given, kind.levels))
+    elif kind.bounded and ref.name in batch.model.stated:
+        unknown = np.flatnonzero(np.logical_or(*_beyond(kind, given, given)))
+    else:
         return
-    unknown = np.flatnonzero(~np.isin(batch.given[ref], kind.levels))
     if len(unknown):
         because = f": it is {kind}, which kinds= or the model's text can change"
         belief.refuse(ref, batch.impossible(ref, unknown[0], because), unknown)
+
+
+def _beyond(kind: Kind, low: Array, high: Array) -> tuple[Array, Array]:
+    """Which spans reach below the kind's bounds, and which above, by more than rounding."""
+    slack = ROUNDING * max(abs(end) for end in (1, kind.low, kind.high) if math.isfinite(end))
+    return anywhere(floats(low) < kind.low - slack), anywhere(floats(high) > kind.high + slack)
+
+
+def _off_levels(kind: Kind, values: Array) -> Array:
+    """Which numbers are none that a discrete kind has."""
+    numbers = floats(values)
+    if kind.levels:
+        fits = close(numbers[:, None], np.array(kind.levels, float)).any(axis=1)
+    else:
+        fits = close(numbers, abs(numbers.round()))
+    return np.asarray(~fits & ~np.isnan(numbers))
 
 
 def _compute(belief: Belief, ref: Ref) -> Array:
@@ -126,8 +147,9 @@ class Breach(NamedTuple):
                 f"{name} would be undefined{where}: its equation leaves its domain or overflows, as log(-1), 1/0 and "
                 "a probability of 2 do. Check the intervention."
             )
+        could = "can, even with no action, be" if self.ref.factual else "would be"
         return NoiseIdError(
-            f"{name} would be {self.beyond[self.rows == row][0]}{where}, but it is {batch.kind(self.ref)}. "
+            f"{name} {could} {self.beyond[self.rows == row][0]}{where}, but it is {batch.kind(self.ref)}. "
             "Clip its equation with Min and Max, or widen the bounds."
         )
 
@@ -147,10 +169,13 @@ class Breaches:
         if some(undefined):
             changed = changed[self._undefined(ref, undefined)]
         kind = belief.batch.kind(ref)
-        if kind.bounded and ref.name in belief.batch.model.stated:
+        numbered = kind.discrete and not kind.labelled and not kind.inferred and belief.network.nodes[ref].original
+        if (kind.bounded or numbered) and ref.name in belief.batch.model.stated:
             low, high = belief.span(ref)
-            below = anywhere(floats(low) < kind.low)
-            beyond = changed & (below | anywhere(floats(high) > kind.high))
+            below, above = _beyond(kind, low, high)
+            if numbered:
+                below |= _off_levels(kind, low)
+            beyond = changed & (below | above)
             if some(beyond):
                 worst = np.where(below, low.T, high.T).T
                 self._defer(Breach(ref, table.row[beyond], worst[beyond]), beyond)

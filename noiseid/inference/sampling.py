@@ -161,7 +161,11 @@ class Sampling(Weighted):
         table = self.table
         node = self.network.nodes[ref]
         branched = some(table.slot[1:] == table.slot[:-1])
-        if branched or not self.random.isdisjoint(node.inputs.values()):
+        factual = Ref(ref.name)
+        if ref in self.network.twins and factual in table and not some(self.changed(ref)):  # it was copied
+            if factual in self.random:
+                self.random.add(ref)
+        elif branched or not self.random.isdisjoint(node.inputs.values()):
             self.random.update(node.noises.values() if ref in self.network.evidence else [ref])
         super().passed(ref)
         if branched:

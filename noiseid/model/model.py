@@ -72,7 +72,7 @@ class Model:
             return tuple(str(name) for name, value in graph.nodes(data=mark) if value)
 
         pairs = []
-        for pair in graph.graph.get("confounded", ()):
+        for pair in graph.graph.get("confounded") or ():
             if isinstance(pair, str) or not isinstance(pair, Collection) or len(pair) != 2:
                 raise NoiseIdError(f"The graph's `confounded` must list pairs of variables, and it holds {pair!r}.")
             pairs.append(sorted(map(str, pair)))

@@ -13,6 +13,7 @@ from noiseid.model.confounding import Projection
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.model import Names
+from noiseid.model.numbers import ROUNDING, close
 from noiseid.model.query import FACTUAL, Function, Quantity, Query, Ref, World
 from noiseid.questions.distribution import Distribution, Figure, distribution
 from noiseid.questions.question import Question
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 
 ROW = ex.private("row", 0)
 """Through each row's position, a feature outside the model is looked up just as the data have it."""
-UNCHANGED = 1e-12
-"""A prediction that moves by no more than this has only been rounded differently."""
 
 
 class Estimator(Protocol):
@@ -50,7 +49,7 @@ class Audit:
     @property
     def affected(self) -> float:
         """The expected share of rows whose prediction changes."""
-        changes = self.distribution.probability(f"Abs(change) > {UNCHANGED}")
+        changes = self.distribution.probability("change != 0")
         return float(np.nanmean(np.asarray(changes)))
 
     @property
@@ -86,6 +85,10 @@ def audit(
 ) -> Audit:
     names = _names(getattr(predictor, "feature_names_in_", rows.keys) if features is None else features)
     held = _names(fixed)
+    if not callable(getattr(predictor, "predict", predictor)):
+        raise NoiseIdError(f"The predictor must be callable or have a method `predict`, and is {predictor!r}.")
+    if not names:
+        raise NoiseIdError("Name at least one feature for the predictor to read.")
     _check_features(rows, names, held)
     after = world(projection.model, do, rows.setting)
     predictions = _predictions(rows, predictor, names)
@@ -123,6 +126,8 @@ def _predictions(rows: Arrays, predictor: Predictor, names: list[str]) -> Callab
     import pandas as pd  # slow to import
 
     rows.load(names)
+    if not rows.count:
+        raise NoiseIdError("An audit needs at least one row.")
     variables = [name for name in names if name in rows.model.parents]
     fixed = {name: pd.Series(rows.raw(name)).array for name in names if name not in variables}
 
@@ -152,5 +157,10 @@ def _score(predictor: Any, frame: pd.DataFrame) -> Array:
 
 
 def _change(inputs: Columns) -> Array:
-    before, after = inputs["factual"], inputs["counterfactual"]
-    return np.asarray(after != before if after.dtype == object else after - before, float)
+    before = inputs["factual"]
+    after = inputs["counterfactual"]
+    if after.dtype == object:
+        return np.asarray(after != before, float)
+    # A prediction near zero may be the difference of large terms, so rounding goes by the largest one.
+    rounded = close(before, after, abs(before).max(initial=1), ROUNDING)
+    return np.where(rounded, 0.0, after - before)

@@ -233,7 +233,8 @@ class Distribution:
 
         Args:
             event: Text such as "Z > 3", or a mapping such as {"risk": "bad"}. It may name any variable, and
-                `factual(Z)` in it is the value that Z really had.
+                `factual(Z)` in it is the value that Z really had. In the law of an effect, a target's name stands
+                for its effect, and any other variable for its value under `do`.
 
         Returns:
             Its probability in each row, given the evidence.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ class Comparison:
         treated, control = self._worlds()
         if targets is None:
             targets = query(self.model, {} if self.do is None else self.do, None).targets
-        elif isinstance(targets, str | int | Mapping | sympy.Basic):
+        elif isinstance(targets, str | Mapping) or not isinstance(targets, Iterable):
             targets = [targets]
         contrasts = {
             str(target): combined(operator.sub, self._number(target, treated), self._number(target, control))
@@ -101,8 +101,10 @@ class Comparison:
 
     def _reversal(self, actual: World, other: World, event: Statement, happened: bool) -> Figure:
         """Given the actual action and whether the event happened, the probability that the other would reverse that."""
+        if actual.factual or other.factual:
+            raise NoiseIdError('This probability compares two actions, as in do="X = 1", versus="X = 0".')
         actions = actual.actions
-        if not actions or any(action.value is None or np.ndim(action.value) for action in actions.values()):
+        if any(action.value is None or np.ndim(action.value) for action in actions.values()):
             raise NoiseIdError('The action that really happened must be a value, as in "X = 1".')
         acted = output(self.model, {name: action.value for name, action in actions.items()}, FACTUAL)
         given = combined(operator.mul, acted, self._holds(event, FACTUAL, happened))

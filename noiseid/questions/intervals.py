@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -126,7 +127,7 @@ def intervals(
     backend: str | Backend | None,
     seed: int,
 ) -> Intervals:
-    if not 0 < level < 1 or not FEWEST_REFITS <= count <= MOST_REFITS:
+    if not isinstance(level, Real) or not 0 < level < 1 or not FEWEST_REFITS <= count <= MOST_REFITS:
         raise NoiseIdError(
             f"level lies between 0 and 1, and refits from {FEWEST_REFITS} to {MOST_REFITS:,}; "
             f"these are {level} and {count}."

@@ -132,9 +132,16 @@ def _shared_with_ancestors(model: Model, name: str) -> list[str]:
     return [noise for noise in shared if not ancestors.isdisjoint(model.shared[noise])]
 
 
+class _Parents(Arrays):
+    """Those of a table's complete rows, whose positions are not the table's."""
+
+    def where(self, row: int) -> str:
+        return " in some row"
+
+
 def _given_parents(projection: Projection, parents: Columns, count: int, output: Output) -> Outcome:
     """The law of an output, labelled "value", with only these columns observed. It is not sampled in earnest."""
-    rows = Arrays(projection.model, parents, parents)
+    rows = _Parents(projection.model, parents, parents)
     rows.count = count
     question = Question(projection, Query(FACTUAL, {"value": output}), rows, Observed(frozenset(parents)))
     outcome, caveats = question.answer(draws=0, watching=False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from noiseid.data.forms import Evidence, wrap
 from noiseid.data.rows import Rows
-from noiseid.inference.batch import Batch, Effort
+from noiseid.inference.batch import UNIT, Batch, Effort
 from noiseid.inference.caveats import Caveats
 from noiseid.inference.outcome import Outcome
 from noiseid.inference.solve import solve
@@ -35,7 +35,6 @@ CELLS = 2**22
 """Rows are answered in batches of about this many values."""
 LEAST_WIDTH = 128
 """A row counts for at least this many, since it may branch into many particles."""
-UNIT = Effort(states=100_000, draws=20_000)
 TABLE = Effort(states=2_000, draws=200)
 SHAPED = Effort(states=64, draws=32)
 """For each row, where some variable is a vector or an image."""

@@ -65,7 +65,9 @@ class Inspection:
 
     @cached_property
     def oracle(self) -> Oracle:
-        return shape(self.plan)
+        """An unknown mechanism says only what it reads."""
+        mechanisms = {**shape(self.plan).mechanisms, **self.model.mechanisms}
+        return Oracle(mechanisms, self.plan.query.world.actions)
 
     @cached_property
     def observed(self) -> list[str]:
@@ -228,7 +230,7 @@ class Inspection:
             minimality.noises_minimal: f"witnesses: {most} of {planned:,} noises" if planned > most else "witnesses",
             minimality.parts_exact: "a generic model on this graph",
         }
-        bare = self._case(self.oracle, dict.fromkeys(self.observed), {}, {}, self.plan)
+        bare = self._case(shape(self.plan), dict.fromkeys(self.observed), {}, {}, self.plan)
         for claim, statement in {**STATEMENTS, "The formula is the full answer": self.formula_agrees}.items():
             if statement in own_models:
                 yield _judge(claim, statement, lambda method=own_models[statement]: (method, bare))

@@ -99,7 +99,7 @@ def theorem_4(case: Case) -> bool:
     if kept:
         rules = [rule for name, rule in oracle.mechanisms.items() if name not in kept]
         rules += [action.rule for action in oracle.actions.values() if action.rule]
-        idle = set(case.plans[0].noises).difference(*(rule.noises for rule in rules))
+        idle = (oracle.noises.keys() & case.plans[0].noises).difference(*(rule.noises for rule in rules))
         ensure(not idle, f"The plan abducts {listing(sorted(idle))}, which clamping makes needless.")
 
         clamps = {name: Action("hard", f"{quote(name)} = {literal(value)}", value) for name, value in kept.items()}

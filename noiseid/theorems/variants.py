@@ -59,8 +59,10 @@ def bounded(draw: st.DrawFn) -> Problem:
     problem = draw(problems())
     name = problem.targets[0]
     value = problem.factual[name][0]
+    # Bounds bind equations: a user may set any value, and a shift's start must keep within them too.
     action = problem.oracle.actions.get(name)
-    assume(not action or action.kind != "hard")  # bounds bind equations, and a user may set any value
+    shifted = action and action.kind == "soft" and action.rule and name in action.rule.parents
+    assume(not shifted and (not action or action.rule))
     assume(abs(value) < 1_000)
     # Answers are simple fractions and this margin is none, so rounding never decides.
     margin = pick(draw, (0.1234, 1.1234, 3.1234))

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from noiseid.model.kind import Columns
-from noiseid.model.query import Action
+from noiseid.model.query import Action, Function
 from noiseid.planning.requisites import Requisites
-from noiseid.planning.twin import original
 from noiseid.theorems import terms
 from noiseid.theorems.oracle import Oracle
 from noiseid.theorems.terms import Term, constant, total, written
@@ -21,8 +20,15 @@ LAW = "DiscreteUniform(1, 3)"
 
 
 def shape(plan: Requisites) -> Oracle:
-    """A plan's model and interventions. An unknown mechanism says only what it reads."""
-    return Oracle({name: original(plan.model, name).rule for name in plan.model.parents}, plan.query.world.actions)
+    """Only what a plan's mechanisms and interventions read, the shared noise of each `<->` included."""
+    model = plan.model
+    mechanisms = {name: Function(parents, model.noises(name)) for name, parents in model.parents.items()}
+    actions = dict(plan.query.world.actions)
+    for name, action in actions.items():
+        if action.rule:
+            noises = dict.fromkeys(sorted(model.with_confounders(action.rule.noises)))
+            actions[name] = replace(action, rule=Function(action.rule.parents, noises))
+    return Oracle(mechanisms, actions)
 
 
 @dataclass(frozen=True, repr=False)

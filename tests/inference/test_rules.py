@@ -170,3 +170,30 @@ def test_a_label_drawn_from_its_law_is_possible_evidence():
     scm = ni.SCM.parse('U ~ Categorical({"a": 1/4, "b": 3/4}); G := U; Y := (U == "b") + X; X := Bernoulli(1/2)')
     assert scm.counterfactual({"G": "b"}, do="X = 1") == {"Y": 2}
     assert not ni.check(scm, scm.sample(100, seed=0), backend="linear").impossible
+
+
+def test_the_sampler_is_certain_of_what_it_copied():
+    scm = ni.SCM.parse("X := Normal(0, 1); M := X + Normal(0, 1); Y := M^3 + Normal(0, 1)")
+    assert scm.counterfactual({"X": 1, "Y": 1}, do="X = 1", targets="Y") == {"Y": 1}
+    with pytest.raises(ni.Uncertain):
+        scm.counterfactual({"X": 1, "Y": 1}, do="X = 1", targets="M")
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "x", "message"),
+    [
+        ("Y := X + e_Y; Z := Y + e_Z; Y is continuous(0, 2)", {"Z": 1}, 5, "no law"),
+        ("Y := X + Bernoulli(1/2); Z := Y; Y is count", {"Y": 1}, -3, "would be -3"),
+        ("Y := X + Bernoulli(1/2); Z := Y; Y is ordered(0, 1, 2)", {"Y": 1}, 7, "would be 7"),
+        ("Y := X + e_Y; Z := Y; Y is continuous(0, 2)", {"Y": 7}, -5, "impossible"),
+        ("Y := X + Normal(0, 1); Z := Y + Normal(0, 1); Y is continuous(0, 2)", {"Z": 1}, 1, "even with no action"),
+    ],
+)
+def test_an_equation_keeps_to_its_declared_kind(text, unit, x, message):
+    with pytest.raises(ni.NoiseIdError, match=message):
+        ni.SCM.parse(f"X; {text}").distribution({"X": 1, **unit}, do={"X": x}, targets=["Z"])
+
+
+def test_rounding_does_not_breach_a_bound():
+    scm = ni.SCM.parse("X; Y := X + e_Y; Y is continuous(0, 2)")
+    assert scm.counterfactual({"X": 0.1, "Y": 0.3}, do={"X": -0.2})["Y"] == pytest.approx(0, abs=1e-15)

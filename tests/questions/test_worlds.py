@@ -101,3 +101,29 @@ def test_a_label_that_a_variable_lacks_is_refused_in_the_factual_world_too():
 def test_a_misspelt_option_names_the_call_that_was_made(call):
     with pytest.raises(TypeError, match=rf"SCM\.{call}\(\).*'hiden'"):
         getattr(COINS, call)({}, do="T = 1", hiden="T")
+
+
+def test_an_audit_takes_rounding_for_no_change():
+    scm = ni.SCM.parse("S := Bernoulli(1/2); W := 30000 + 5000*S + Normal(0, 4000)")
+    rows = scm.sample(300, seed=0)
+    assert scm.audit(rows, lambda seen: seen.W - 5000 * seen.S - 30000, do="S <- 1 - S").fair
+    assert scm.audit(rows, lambda seen: seen.W - 4999.999 * seen.S, do="S <- 1 - S").affected == 1
+
+
+ROWS = pd.DataFrame({"T": [0, 1], "Y": [1, 10]})
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: COINS.necessity({}, do="T = 1", versus=None, event="Y > 5"),
+        lambda: COINS.effect({}, do="T = 1", targets=3.5),
+        lambda: COINS.audit(ROWS, None, do="T = 1"),
+        lambda: COINS.audit(ROWS, len, do="T = 1", features=[]),
+        lambda: COINS.audit(ROWS[:0], lambda seen: seen.Y, do="T = 1"),
+        lambda: ni.intervals(COINS, ROWS, data=ROWS, do="T = 1", level="a"),
+    ],
+)
+def test_a_senseless_argument_is_refused(ask):
+    with pytest.raises(ni.NoiseIdError):
+        ask()

@@ -151,3 +151,13 @@ def test_a_witness_stands_when_its_text_is_parsed_and_run(graph, question):
 def test_a_noise_that_is_not_needed_has_no_witness(noise, message):
     with pytest.raises(ni.NoiseIdError, match=message):
         ni.plan([("X", "Y")], do=["X"]).witness(noise)
+
+
+@pytest.mark.parametrize("do", ["X = 1", "M := 2*e_M"])
+@pytest.mark.parametrize("hidden", [None, "M", "X"])
+def test_equations_with_a_confounder_pass_and_it_has_a_witness(do, hidden):
+    scm = ni.SCM.parse("X := e_X; M := X + e_M; Y := M + e_Y; X <-> Y; X <-> M")
+    report = ni.verify(scm, do=do, hidden=hidden)
+    assert report.passed, report
+    first, second = ni.plan(scm, do=do, hidden=hidden).witness("X<->Y").answers
+    assert first != second
