@@ -117,7 +117,7 @@ def with_hold(flow: Flow, training: Training) -> Mechanism:
     """The flow, held if its bends may meet in corners that no row had, or its spread may be magnified."""
     conditioner = flow.conditioner
     plain = not flow.link.curved and conditioner.slots.keys().isdisjoint(["warp", "bounds"])
-    harmless = {"main", "product"} if plain else {"main"}
+    harmless = {"main", "product", "moderated"} if plain else {"main"}
     bent = any(basis.form not in harmless for basis, _ in conditioner.slots["location"])
     # How far a tail reaches for some parents is then a guess, even where the parents are familiar.
     reshaped = conditioner.varies("tails")
@@ -127,9 +127,15 @@ def with_hold(flow: Flow, training: Training) -> Mechanism:
     support = Support(summarise(training.parents, training.kinds))
     if not magnified and not _entangled(support, training):
         return flow
-    ends = (float(training.values.min()), float(training.values.max()))
     loosest = 1.0 if reshaped else LOOSEST
-    return Held(flow, ends, _trends(flow, training, plain), support, loosest)
+    return Held(flow, _range(training.values), _trends(flow, training, plain), support, loosest)
+
+
+def _range(values: Array) -> tuple[float, float]:
+    """Less a lone extreme that is further from the other values than they reach. The tails then carry that."""
+    least, low, *_, high, most = np.sort(values).tolist()
+    reach = high - low
+    return (low if low - least > reach > 0 else least), (high if most - high > reach > 0 else most)
 
 
 def _trends(flow: Flow, training: Training, plain: bool) -> dict[str, list[float]]:

@@ -1,19 +1,22 @@
 """A flow's layers, as nflows transforms from value to noise.
 
-Each takes its parameters from the context: one row for each parameter, and one column for each
-input or one for all.
+Each takes its parameters from the context: one row for each parameter, and one column for each input or one for all.
+The quadratic spline is nflows' own. nflows has none of the others with parameters that a context sets.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 from nflows.transforms import Transform
 from nflows.transforms.splines import rational_quadratic_spline
 from torch import Tensor
 from torch.nn.functional import pad
+
+from noiseid.model.kind import Array
 
 Result = tuple[Tensor, Tensor]
 """The outputs, and the log of their slope."""
@@ -44,14 +47,25 @@ def _asinh(x: Tensor) -> Tensor:
     return torch.log1p(x.abs().addcdiv(square, root + 1)).copysign(x)
 
 
+class Context(NamedTuple):
+    parameters: Mapping[str, Prepared]
+    """By each layer's slot."""
+    slopes: bool = True
+    """If false, every log-slope is given as 0, which spares its work."""
+
+
 class Layer(Transform, ABC):  # type: ignore[misc]
     """A transform in two steps, so that parameters which all rows share need be prepared only once."""
 
     ranges: tuple[tuple[float, float], ...] = ()
     """For each parameter, the range in which the arithmetic is precise; none if any value will do."""
 
-    def admits(self, context: Tensor) -> bool:
-        rows = zip(context, self.ranges, strict=False)
+    def __init__(self, slot: str) -> None:
+        super().__init__()
+        self.slot = slot
+
+    def admits(self, parameters: Array) -> bool:
+        rows = zip(parameters, self.ranges, strict=False)
         return all(low <= row.min() and row.max() <= high for row, (low, high) in rows)
 
     @abstractmethod
@@ -63,15 +77,16 @@ class Layer(Transform, ABC):  # type: ignore[misc]
     @abstractmethod
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor: ...
 
-    def forward(self, inputs: Tensor, context: Tensor) -> Result:
-        outputs, log_slope = self.transform(inputs, self.prepare(context))
-        return outputs, log_slope()
+    def forward(self, inputs: Tensor, context: Context) -> tuple[Tensor, Tensor | float]:
+        outputs, log_slope = self.transform(inputs, context.parameters[self.slot])
+        return outputs, log_slope() if context.slopes else 0.0
 
-    def inverse(self, inputs: Tensor, context: Tensor) -> Result:
-        prepared = self.prepare(context)
-        outputs = self.undo(inputs, prepared)
-        _, log_slope = self.transform(outputs, prepared)
-        return outputs, -log_slope()
+    def inverse(self, inputs: Tensor, context: Context) -> tuple[Tensor, Tensor | float]:
+        outputs = self.undo(inputs, context.parameters[self.slot])
+        if not context.slopes:
+            return outputs, 0.0
+        _, log_slope = self.forward(outputs, context)
+        return outputs, -log_slope
 
 
 class Shift(Layer):
@@ -164,8 +179,8 @@ class Logit(Layer):
 
     ranges = ((-18, 25), (-18, 25))
 
-    def __init__(self, least: float, most: float) -> None:
-        super().__init__()
+    def __init__(self, slot: str, least: float, most: float) -> None:
+        super().__init__(slot)
         self.least = least
         self.most = most
 
@@ -205,31 +220,68 @@ class Spline(Layer):
     size = 3 * BINS - 1
 
     @abstractmethod
-    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
-        """One bin, or its inverse, stretched to the unit square, with these slopes at its two ends."""
+    def _through(self, inputs: Tensor, prepared: Prepared, inverse: bool) -> Result:
+        """For inputs within the reach."""
+
+    def _squashed(self, context: Tensor) -> Tensor:
+        return MOST_SPLINE_PARAMETER * torch.tanh(context / MOST_SPLINE_PARAMETER)
+
+    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
+        inside = inputs.nan_to_num().clamp(-SPLINE_REACH, SPLINE_REACH)
+        outputs, log_slope = self._through(inside, prepared, inverse=False)
+        return outputs + inputs - inside, lambda: log_slope
+
+    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
+        inside = outputs.nan_to_num().clamp(-SPLINE_REACH, SPLINE_REACH)
+        inputs, _ = self._through(inside, prepared, inverse=True)
+        return inputs + outputs - inside
+
+
+class QuadraticSpline(Spline):
+    """nflows' rational quadratic spline (Durkan et al., 2019)."""
 
     def prepare(self, context: Tensor) -> Prepared:
-        """The knots on the two axes, the logs of the slopes there, and any extra parameters for each bin."""
-        squashed = MOST_SPLINE_PARAMETER * torch.tanh(context / MOST_SPLINE_PARAMETER)
-        logits, log_slopes, extra = squashed.tensor_split([2 * BINS, Spline.size])
+        widths, heights, log_slopes = self._squashed(context).tensor_split([BINS, 2 * BINS])
+        before_softplus = pad(log_slopes, (0, 0, 1, 1)).exp().expm1().log()
+        return widths.T.contiguous(), heights.T.contiguous(), before_softplus.T
+
+    def _through(self, inputs: Tensor, prepared: Prepared, inverse: bool) -> Result:
+        outputs, log_slope = rational_quadratic_spline(
+            inputs,
+            *(parameters.expand(len(inputs), -1) for parameters in prepared),
+            inverse=inverse,
+            left=-SPLINE_REACH,
+            right=SPLINE_REACH,
+            bottom=-SPLINE_REACH,
+            top=SPLINE_REACH,
+            min_bin_width=LEAST_BIN_SHARE,
+            min_bin_height=LEAST_BIN_SHARE,
+            min_derivative=0,
+        )
+        return outputs, log_slope
+
+
+class LinearSpline(Spline):
+    """The rational linear spline (Dolatabadi et al., 2020): two homographic pieces in each bin.
+
+    Its extra parameters say where each bin's pieces meet.
+    """
+
+    size = 4 * BINS - 1
+
+    def prepare(self, context: Tensor) -> Prepared:
+        """The knots on the two axes, the logs of the slopes there, and the extra parameters."""
+        logits, log_slopes, extra = self._squashed(context).tensor_split([2 * BINS, Spline.size])
         shares = LEAST_BIN_SHARE + (1 - BINS * LEAST_BIN_SHARE) * logits.reshape(2, BINS, -1).softmax(dim=1)
         ends = pad(shares, (0, 0, 1, 0)).cumsum(dim=1)
         input_knots, output_knots = (SPLINE_REACH * (2 * ends - 1)).unbind()
         return input_knots, output_knots, pad(log_slopes, (0, 0, 1, 1)), extra
 
-    def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
-        return self._through_bins(inputs, prepared, inverse=False)
-
-    def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
-        inputs, _ = self._through_bins(outputs, prepared, inverse=True)
-        return inputs
-
-    def _through_bins(self, inputs: Tensor, prepared: Prepared, inverse: bool) -> LazyResult:
+    def _through(self, inputs: Tensor, prepared: Prepared, inverse: bool) -> Result:
         source_knots, target_knots, log_slopes, extra = prepared
         if inverse:
             source_knots, target_knots = target_knots, source_knots
-        inside = inputs.nan_to_num().clamp(-SPLINE_REACH, SPLINE_REACH)
-        bins = (source_knots[1:-1] <= inside).sum(dim=0, keepdim=True)
+        bins = (source_knots[1:-1] <= inputs).sum(dim=0, keepdim=True)
         both_ends = torch.cat([bins, bins + 1])
 
         def pick(table: Tensor, places: Tensor) -> Tensor:
@@ -243,34 +295,12 @@ class Spline(Layer):
         # The slopes are those of the forward map, in a bin that is stretched to the unit square.
         slopes = pick(log_slopes, both_ends).exp()
         slopes = slopes * rise if inverse else slopes / rise
-        if len(extra):
-            extra = pick(extra, bins)
-        share = ((inside - left) / width).clamp(0, 1)
-        bent, log_slope = self.bend(share, slopes, extra, inverse)
-        return bottom + height * bent + inputs - inside, lambda: log_slope + rise.log()
+        share = ((inputs - left) / width).clamp(0, 1)
+        bent, log_slope = self._bend(share, slopes, pick(extra, bins), inverse)
+        return bottom + height * bent, log_slope + rise.log()
 
-
-class QuadraticSpline(Spline):
-    """nflows' rational quadratic spline (Durkan et al., 2019). Handing it one bin a row halves its time."""
-
-    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
-        one_bin = torch.zeros_like(inputs)[:, None]
-        before_softplus = slopes + torch.log(-torch.expm1(-slopes))
-        outputs, log_slope = rational_quadratic_spline(
-            inputs, one_bin, one_bin, before_softplus.T, inverse, min_derivative=0
-        )
-        return outputs, log_slope
-
-
-class LinearSpline(Spline):
-    """The rational linear spline (Dolatabadi et al., 2020): two homographic pieces in each bin.
-
-    Its extra parameters say where each bin's pieces meet.
-    """
-
-    size = 4 * BINS - 1
-
-    def bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
+    def _bend(self, inputs: Tensor, slopes: Tensor, extra: Tensor, inverse: bool) -> Result:
+        """One bin, or its inverse, stretched to the unit square, with these slopes at its two ends."""
         # A piece is a weighted mean of its ends. With a weight of 1 at the bin's start, these give its two slopes.
         first_slope, last_slope = slopes.unbind()
         joint_x = torch.sigmoid(extra[0])

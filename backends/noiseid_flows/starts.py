@@ -1,4 +1,4 @@
-"""Where the search for a flow begins: the values that it sees, their scale, and a spline's first shape."""
+"""Where the search for a flow begins: the scale on which it sees the values."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from noiseid.fitting.conditioner import LOCATION, SCALE, Conditioner, SlotTerm
-from noiseid.fitting.encoding import MAIN, ONE, Design
+from noiseid.fitting.encoding import MAIN, Design
 from noiseid.fitting.link import Link
 from noiseid.model.kind import Array
-from noiseid_flows.flow import Chain
-from noiseid_flows.layers import BINS, SPLINE_REACH
-from noiseid_regression.proposals import candidate_bases
+from noiseid_flows.chain import Chain
+from noiseid_regression.candidates import candidate_bases
 from noiseid_regression.regression import LEAST_SCALE, least_squares
 
+NARROW = 6
+"""A design with more features than this is wide."""
 DISTANT = 4.0
 LOG_GAPS = (-4.0, -1.5, DISTANT)
 """The guesses at the log of the gap between the data and a learnt bound: close, near, and as good as none."""
@@ -29,14 +28,6 @@ GUESS_COST = 8
 ROUGH_FEATURES = 100
 ROUGH_ROWS_PER_FEATURE = 10
 """A rough fit has fewer features than that, and more rows than this for each."""
-
-HISTOGRAM_CELLS = 24
-SLIVER = 1e-9
-"""Keeps a rank of 1 inside the last cell, and an empty cell's logarithm finite."""
-OUTER_KNOT_RANKS = (0.01, 0.99)
-"""Where the first and the last inner knot of a new spline lie among the residuals."""
-BIN_PADDING = 0.05
-"""Added to the width and height of each of its bins, so that none starts empty."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +75,8 @@ def starts(links: list[Link], design: Design, values: Array, guessing: bool) -> 
     scores = _rough_scores(candidates, design, values[: design.rows])
     # Each link is worth a full search, and so is the best guess.
     shortlist = {*range(len(links)), int(scores.argmax())}
+    if design.width > NARROW and candidates[int(scores.argmax())].guess:
+        shortlist.discard(0)  # a search is dear then, and one from the guess can drop it again
     ranked = sorted(shortlist, key=lambda at: -scores[at])
     return [candidates[at] for at in ranked if scores[at] >= scores[0]]
 
@@ -103,43 +96,3 @@ def _rough_scores(candidates: list[Start], design: Design, values: Array) -> Arr
     residuals = warped - weights.T @ features
     log_likelihoods = log_slopes - design.rows * np.log(residuals.std(axis=1) + LEAST_SCALE)
     return np.asarray(log_likelihoods - [start.cost for start in candidates])
-
-
-def histogram_gain(noise: Array) -> float:
-    """What the log-likelihood would gain from a histogram of the noise's ranks, beyond what chance gives."""
-    cells = (ndtr(noise) * (HISTOGRAM_CELLS - SLIVER)).astype(int)
-    counts = np.bincount(cells, minlength=HISTOGRAM_CELLS) + SLIVER
-    gain = float(counts @ np.log(counts * HISTOGRAM_CELLS / len(noise)))
-    return gain - HISTOGRAM_CELLS / 2
-
-
-def with_spline(old: Conditioner, residuals: Array, slot: str, size: int) -> Conditioner:
-    """Replace the skew and tails by a spline that follows the residuals' own quantiles."""
-    centre = residuals.mean()
-    spread = residuals.std()
-    parameters = _spline_parameters((np.sort(residuals) - centre) / spread)
-    weights = {term: each.copy() for term, each in old.weights.items() if term.slot != "tails"}
-    weights[SlotTerm(slot, ONE)] = np.pad(parameters, (0, size - len(parameters)))[:, None]
-    # The spline sees standardised residuals, so the location and the scale take up the rest.
-    weights[LOCATION][0, 0] += centre * np.exp(weights[SCALE].item())
-    weights[SCALE] += np.log(spread)
-    return replace(old, weights=weights)
-
-
-def _spline_parameters(ordered: Array) -> Array:
-    """Widths, heights and slopes that follow the normal quantile plot of these sorted values."""
-
-    def within_reach(points: Array) -> Array:
-        return np.asarray(np.r_[-SPLINE_REACH, np.clip(points, -SPLINE_REACH, SPLINE_REACH), SPLINE_REACH])
-
-    x = within_reach(ordered)
-    y = within_reach(ndtri((np.arange(len(ordered)) + 0.5) / len(ordered)))
-    # Knots at equal distances along the quantile plot fall both into modes and into the gaps between them.
-    distance = x + y
-    first, last = np.quantile(distance, OUTER_KNOT_RANKS)
-    knots = np.linspace(first, last, BINS - 1)
-    log_widths = np.log(np.diff(within_reach(np.interp(knots, distance, x))) + BIN_PADDING)
-    log_heights = np.log(np.diff(within_reach(np.interp(knots, distance, y))) + BIN_PADDING)
-    in_bins = log_heights - log_widths
-    log_slopes = (in_bins[1:] + in_bins[:-1]) / 2
-    return np.concatenate([log_widths - log_widths.mean(), log_heights - log_heights.mean(), log_slopes])

@@ -8,33 +8,44 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from noiseid.fitting.conditioner import LOCATION, SCALE, Conditioner, SlotTerm
-from noiseid.fitting.encoding import ONE, Design, Parent, encode
+from noiseid.fitting.conditioner import INNER_SLOTS, LOCATION, SCALE, Conditioner, SlotTerm
+from noiseid.fitting.encoding import ONE, Design, Parent, centre_and_spread, encode
 from noiseid.fitting.link import Link, links
 from noiseid.fitting.safeguards.ties import spread_ties
 from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.mechanism import Training
-from noiseid_flows.flow import Chain, Flow
-from noiseid_flows.layers import LinearSpline, QuadraticSpline
-from noiseid_flows.starts import Start, histogram_gain, starts, with_spline
+from noiseid_flows.chain import Chain
+from noiseid_flows.flow import Flow
+from noiseid_flows.shaping import TAILS, best_shape, fixed_spline
+from noiseid_flows.starts import NARROW, Start, starts
+from noiseid_regression.boosting import Losses, Objective
+from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
+from noiseid_regression.network import try_network
 from noiseid_regression.optimiser import Estimate, FitProblem, deadline_of, shuffled
-from noiseid_regression.proposals import BENDS, Slot
 from noiseid_regression.regression import regress
 from noiseid_regression.selection import SEARCH_ROWS, Search
+from noiseid_regression.single_index import try_index
 
 AFFINE_SLOTS = {
-    "location": Slot(1, BENDS, penalty=1e-6),
-    "scale": Slot(1, ("line", "curve", "product", "network"), penalty=1e-2),
+    "location": Slot(1, BENDS, penalty=1e-6, room=LOCATION_ROOM),
+    "scale": Slot(1, ("line", "lines", "curve", "product"), penalty=1e-2),
 }
 """Every flow has these. Their penalties are only there to keep the weights finite."""
 SHAPING_SLOTS = {
     "bounds": Slot(2, (), penalty=0.05, optional=True),
     "warp": Slot(3, ("one",), penalty=0.5, optional=True),
-    "tails": Slot(3, ("one",), penalty=0.7, optional=True),
+    "tails": TAILS,
 }
-"""A flow of no fixed family may have these. Their penalties draw the warp and the tails towards the identity."""
-VARYING_TAILS = replace(SHAPING_SLOTS["tails"], forms=("one", "line", "curve", "network"))
-TAILS = SlotTerm("tails", ONE)
+"""A flow of no fixed family may have these. The warp's penalty draws it towards the identity."""
+SKEW_AND_TAILS = SlotTerm("tails", ONE)
+
+RACE_ROWS = 2_048
+WIDE_RACE_ROWS = 1_024
+RACE_ROUNDS = 2
+"""The starts are compared on so many rows, after this many rounds of search beyond the location's."""
+
+CURVED_HANDICAP = 0.04
+"""For each row of a wide table. So early, a logarithm also gains by mimicking interactions yet to be found."""
 
 HEAVY_TAILS = (0.0, -1.0, 0.0)
 """The parameters from which the tails start if the regression found them heavy."""
@@ -42,12 +53,9 @@ VERY_HEAVY_RESIDUAL = 100
 VERY_HEAVY_TAILS = (0.0, -1.0, 1.5)
 """With a residual of over that many scales, a second such layer starts from these, which have a wider core."""
 
-SPLINE_SIZES = {"quadratic": QuadraticSpline.size, "linear": LinearSpline.size}
-SPLINE_PENALTY = 1.5
-SPLINE_GAIN = 25
-"""A spline is tried if a histogram of the noise would gain this much in log-likelihood."""
-SPLINE_STEPS = 25
-"""The optimiser's steps for a new spline."""
+LOGS = False
+HUBER_SPREADS = 2.0
+"""For trees, a residual's loss turns from square to straight about here."""
 
 MANY_CROSSINGS = 3
 NO_CROSSINGS = 0.01
@@ -55,7 +63,7 @@ NO_CROSSINGS = 0.01
 CLEAR_SKEW = 0.3
 """A greater skew parameter means that the noise leans away from zero."""
 
-PROGRESS = {"grown": 0.3, "network": 0.5, "shaped": 0.7}
+PROGRESS = {"started": 0.3, "network": 0.5, "shaped": 0.7}
 """About the share of the work that is done after each stage."""
 
 
@@ -71,108 +79,103 @@ class Attempt(NamedTuple):
 
 def fit_flow(training: Training, family: str | None = None) -> Flow:
     """Fit the flow whose structure is most probable: of any, or "affine", or with that type of spline."""
-    deadline = deadline_of(training)
     kind = training.kinds[training.name]
     columns, recorded = shuffled(training)
     options = links(recorded, kind)
     values = spread_ties(recorded, options[0], np.random.default_rng(training.seed))
-    parents = encode(columns, training.kinds)
-    sample = take(columns, slice(SEARCH_ROWS))
+    _, start, search, located, grown = _best_attempt(training, options, columns, values, family)
+    training.progress(PROGRESS["started"])
 
-    best = _best_attempt(options, parents, sample, values, family, deadline)
-    training.progress(PROGRESS["grown"])
-    search = best.search
-    estimate = search.try_network(best.located, best.grown, training.seed)
+    design = Design.of(grown.conditioner.parents, columns, len(values))
+    whole = replace(search.problem, design=design, values=start.link.apply(values))
+    if design.rows > search.problem.design.rows:
+        search = replace(search, problem=whole.head(SEARCH_ROWS))
+        located = search.refit(located)
+        grown = search.grow(search.refit(grown), RACE_ROUNDS)
+    estimate = try_network(search, located, grown, training.seed)
     training.progress(PROGRESS["network"])
-    if family != "affine":
-        search, estimate = _shape(search, estimate, best.start.chain, family)
+
+    if family is None:
+        search, estimate = best_shape(search, located, estimate, start.chain)
+    elif family != "affine":
+        search, estimate = fixed_spline(search, estimate, start.chain, family)
     training.progress(PROGRESS["shaped"])
 
-    design = Design.of(estimate.conditioner.parents, columns, len(values))
-    whole = replace(search.problem, design=design, values=best.start.link.apply(values))
-    conditioner = _with_bessel_correction(search.finish(estimate, whole), design)
-    flow = Flow(training.noise, conditioner, best.start.link, best.start.chain)
-    return replace(flow, link=_fenced_link(flow, kind, sample, recorded))
+    search, estimate = search.carry(estimate, whole)
+    if family is None:
+        objective = _unexplained(start.chain, search.problem.values, search.outputs(estimate))
+        search, estimate = search.try_trees(estimate, objective, training.seed)
+    conditioner = _with_bessel_correction(search.finish(estimate, whole), estimate, design.rows)
+    flow = Flow(training.noise, conditioner, start.link, start.chain)
+    return replace(flow, link=_fenced_link(flow, kind, take(columns, slice(SEARCH_ROWS)), recorded))
 
 
 def _best_attempt(
-    options: list[Link],
-    parents: tuple[Parent, ...],
-    sample: Columns,
-    values: Array,
-    family: str | None,
-    deadline: float,
+    training: Training, options: list[Link], columns: Columns, values: Array, family: str | None
 ) -> Attempt:
-    """Search from each start that a rough fit favours. `sample` holds the parents of the first values."""
+    """Search a little from each start that a rough fit favours."""
+    deadline = deadline_of(training)
+    parents = encode(columns, training.kinds)
+    wide = 1 + sum(parent.width for parent in parents) > NARROW
+    rows = min(WIDE_RACE_ROWS if wide else RACE_ROWS, len(values))
+    sample = take(columns, slice(rows))
     slots = AFFINE_SLOTS if family else AFFINE_SLOTS | SHAPING_SLOTS
-    sample_values = values[:SEARCH_ROWS]
-    design = Design.of(parents, sample, len(sample_values))
     attempts = []
-    for start in starts(options, design, values, guessing=family is None):
-        attempt = _attempt(start, parents, sample, sample_values, slots, deadline)
-        attempts.append(attempt)
-        simplest = attempt.grown.terms.keys() == {LOCATION, SCALE}
-        if simplest or attempt.search.problem.late:
+    for start in starts(options, Design.of(parents, sample, rows), values, guessing=family is None):
+        search, located = _located(start, parents, sample, values[:rows], slots, deadline)
+        grown = search.grow(try_index(search, located, training.seed), RACE_ROUNDS)
+        log_posterior = search.log_posterior(grown) + start.link.log_slope(values[:rows]).sum()
+        if wide and start.link.curved:
+            log_posterior -= CURVED_HANDICAP * rows
+        attempts.append(Attempt(log_posterior, start, search, located, grown))
+        simplest = grown.terms.keys() == {LOCATION, SCALE}
+        if simplest or search.problem.late:
             break
     return max(attempts, key=lambda attempt: attempt.log_posterior)
 
 
-def _attempt(
+def _located(
     start: Start, parents: tuple[Parent, ...], sample: Columns, values: Array, slots: dict[str, Slot], deadline: float
-) -> Attempt:
+) -> tuple[Search, Estimate]:
+    """From a regression on the start's scale."""
     on_scale, _ = start.apply(values)
-    line = regress(parents, sample, on_scale)
+    line = regress(parents, sample, on_scale, logs=start.link.curved or LOGS)
     weights = {LOCATION: line.weights[None], SCALE: np.log([[line.scale]])}
     for slot, guess in start.guess.items():
         weights[SlotTerm(slot, ONE)] = guess
     if line.robust and "tails" in slots:
-        weights[TAILS] = np.array(HEAVY_TAILS)[:, None]
+        weights[SKEW_AND_TAILS] = np.array(HEAVY_TAILS)[:, None]
         if abs(line.residuals).max() > VERY_HEAVY_RESIDUAL * line.scale:
             # Or else a warp would stand in for the second layer.
             slots = slots | {"heavy": slots["tails"]}
             weights[SlotTerm("heavy", ONE)] = np.array(VERY_HEAVY_TAILS)[:, None]
-
     search = Search(FitProblem(start.chain, line.design, start.link.apply(values), deadline), slots)
-    located = search.locate(Conditioner(tuple(line.design.parents), weights))
-    grown = search.grow(located)
-    log_posterior = search.log_posterior(grown) + start.link.log_slope(values).sum()
-    return Attempt(log_posterior, start, search, located, grown)
+    return search, search.locate(Conditioner(tuple(line.design.parents), weights), {})
 
 
-def _shape(search: Search, estimate: Estimate, chain: Chain, family: str | None) -> tuple[Search, Estimate]:
-    """Let the noise's shape depend on the parents, and give it a spline if it needs one or must have one."""
-    spline = family or "quadratic"
-    spline_slot = Slot(SPLINE_SIZES[spline], ("line",), SPLINE_PENALTY, optional=family is None)
-    search = replace(search, slots={**search.slots, spline: spline_slot})
-    if family is not None:
-        return search, _fit_spline(search, estimate, chain, spline) or estimate
+def _unexplained(chain: Chain, values: Array, outputs: dict[str, Array]) -> Objective:
+    """For trees that add to the location: the pseudo-Huber loss, on which no outlier pulls hard."""
+    up_to_scale = {slot: each for slot, each in outputs.items() if slot in ("bounds", "warp", "location", "scale")}
+    standard, _ = chain.forward(values, up_to_scale)
+    centre, spread = centre_and_spread(standard)
+    scale = np.exp(outputs["scale"])
+    residuals = (standard - centre) * scale
+    # A fitted scale may owe much to what the trees are about to explain, so it counts only by half.
+    unit = spread * np.sqrt(scale * np.median(scale))
 
-    search = replace(search, slots={**search.slots, "tails": VARYING_TAILS})
-    shaped = search.only("tails").grow(estimate)
-    if shaped is not estimate:
-        estimate = search.grow(shaped)
-    noise, _ = chain.forward(search.problem.values, estimate.conditioner(search.problem.design))
-    if histogram_gain(noise) > SPLINE_GAIN:
-        rival = _fit_spline(search, estimate, chain, spline)
-        if rival:
-            estimate = search.best(estimate, rival)
-    return search, estimate
+    def losses(added: Array) -> Losses:
+        miss = (residuals - added) / unit
+        root = np.sqrt(1 + (miss / HUBER_SPREADS) ** 2)
+        return Losses(HUBER_SPREADS**2 * root[0], -miss / (root * unit), 1 / (root * unit**2))
+
+    return losses
 
 
-def _fit_spline(search: Search, estimate: Estimate, chain: Chain, spline: str) -> Estimate | None:
-    """Fit and grow the flow with a spline in the place of its skew and tails."""
-    outputs = estimate.conditioner(search.problem.design)
-    outputs.pop("tails", None)
-    residuals, _ = chain.forward(search.problem.values, outputs)
-    start = with_spline(estimate.conditioner, residuals, spline, SPLINE_SIZES[spline])
-    fitted = search.fit(start, estimate.penalties, SPLINE_STEPS)
-    return search.grow(fitted) if fitted else None
-
-
-def _with_bessel_correction(conditioner: Conditioner, design: Design) -> Conditioner:
+def _with_bessel_correction(conditioner: Conditioner, estimate: Estimate, rows: int) -> Conditioner:
     """Widen the scale, since the fitted rows lie closer to the location than new ones will."""
-    freedom = max(design.rows - design.width, 1)
-    log_scale = conditioner.weights[SCALE] + np.log(design.rows / freedom) / 2
+    places = [place for term, place in estimate.terms.items() if term.slot in ("location", *INNER_SLOTS)]
+    freedom = max(rows - sum(estimate.determined[place].sum() for place in places), 1)
+    log_scale = conditioner.weights[SCALE] + np.log(rows / freedom) / 2
     return replace(conditioner, weights={**conditioner.weights, SCALE: log_scale})
 
 
@@ -189,7 +192,7 @@ def _positive_by_nature(flow: Flow, sample: Columns, rows: int) -> bool:
     conditioner = flow.conditioner
     noise_at_zero = flow.abduct(np.full(min(rows, SEARCH_ROWS), flow.link.low), sample)
     crossings = ndtr(noise_at_zero).mean() * rows
-    leans = TAILS in conditioner.weights and conditioner.weights[TAILS][0, 0] > CLEAR_SKEW
+    leans = SKEW_AND_TAILS in conditioner.weights and conditioner.weights[SKEW_AND_TAILS][0, 0] > CLEAR_SKEW
     warped = "bounds" in conditioner.slots or "warp" in conditioner.slots
     shrinks = conditioner.varies("scale") and crossings < NO_CROSSINGS
     return bool(crossings >= MANY_CROSSINGS or leans or warped or shrinks)

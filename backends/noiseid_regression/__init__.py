@@ -15,8 +15,8 @@ from noiseid_regression.threshold import Threshold, fit_threshold
 class StandardRegressions(Regressions):
     """An ordered probit, a multinomial logit and a censored normal regression."""
 
-    def fit_ordered(self, training: Training, flexible: bool) -> Threshold:
-        return fit_threshold(training, flexible)
+    def fit_ordered(self, training: Training, flexible: bool, thorough: bool = True) -> Threshold:
+        return fit_threshold(training, flexible, thorough)
 
     def fit_unordered(self, training: Training, flexible: bool) -> GumbelMax:
         return fit_gumbel(training, flexible)

@@ -14,10 +14,13 @@ from noiseid.fitting.encoding import Design, centre_and_spread, encode
 from noiseid.fitting.normal import log_normal
 from noiseid.model.kind import Array, Columns
 from noiseid.model.mechanism import Pieces, State, Training
-from noiseid_regression.optimiser import Derivatives, FitProblem, deadline_of, shuffled
+from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
+from noiseid_regression.derivatives import Derivatives
+from noiseid_regression.network import try_network
+from noiseid_regression.optimiser import FitProblem, deadline_of, shuffled
 from noiseid_regression.outliers import outlier_mixture
-from noiseid_regression.proposals import BENDS, Slot
 from noiseid_regression.selection import SEARCH_ROWS, Search
+from noiseid_regression.single_index import try_index
 
 LOCATION_PENALTY = 1e-3
 SCALE_PENALTY = 1e-2
@@ -102,13 +105,14 @@ def fit_censored(training: Training, flexible: bool) -> Censored:
     likelihood = partial(_likelihood, (bounds - centre) / spread)
     problem = FitProblem(likelihood, design, (values - centre) / spread, deadline)
     slots = {
-        "location": Slot(1, BENDS if flexible else (), LOCATION_PENALTY),
+        "location": Slot(1, BENDS if flexible else (), LOCATION_PENALTY, room=LOCATION_ROOM),
         "scale": Slot(1, ("line",) if flexible else (), SCALE_PENALTY),
     }
     search = Search(problem.head(SEARCH_ROWS), slots)
     weights = {LOCATION: np.zeros((1, design.width)), SCALE: np.zeros((1, 1))}
-    located = search.locate(Conditioner(tuple(design.parents), weights))
-    chosen = search.try_network(located, search.grow(located), training.seed)
+    located = search.locate(Conditioner(tuple(design.parents), weights), {})
+    grown = search.grow(try_index(search, located, training.seed))
+    search, chosen = search.carry(try_network(search, located, grown, training.seed), problem)
     return Censored(training.noise, search.finish(chosen, problem), bounds, centre, float(spread))
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,13 @@ from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.law import Law
 from noiseid.model.mechanism import Sampler, State, Training, Uniforms
+from noiseid_regression.boosting import Losses, boost, halved, least_gain
+from noiseid_regression.candidates import candidate_bases
 from noiseid_regression.optimiser import deadline_of, shuffled
-from noiseid_regression.proposals import candidate_bases, score_test
+from noiseid_regression.proposals import score_test
 from noiseid_regression.selection import RECHECK_ROWS
-from noiseid_regression.threshold import PSEUDO_COUNT
+from noiseid_regression.threshold import PSEUDO_COUNT, main_penalty
 
-MAIN_PENALTY = 0.05
-"""Keeps an effect finite when a parent rules a level out."""
 LEAST_LOG_ODDS = -600
 """Of a level against the likeliest one, so that no probability underflows."""
 
@@ -113,40 +114,80 @@ def softmax(scores: Array) -> Array:
 
 def fit_gumbel(training: Training, flexible: bool) -> GumbelMax:
     """Fit the scores. They are linear unless `flexible` lets the data ask for curves and products."""
-    deadline = deadline_of(training)
     levels = training.kinds[training.name].levels
     columns, values = shuffled(training)
-    seen = positions(levels, values)
     design = Design.of(encode(columns, training.kinds), columns, len(values))
-    sample = design.head(RECHECK_ROWS)
+    whole = _Rows(design, positions(levels, values), deadline_of(training))
+    sample = whole._replace(design=design.head(RECHECK_ROWS), seen=whole.seen[:RECHECK_ROWS])
 
     start = np.zeros((len(levels), design.width))
-    start[:, 0] = np.log(np.bincount(seen, minlength=len(levels)) + PSEUDO_COUNT)
+    start[:, 0] = np.log(np.bincount(whole.seen, minlength=len(levels)) + PSEUDO_COUNT)
     conditioner = Conditioner(tuple(design.parents), {LOCATION: start - start.mean(axis=0)})
-    penalties = {MAIN: MAIN_PENALTY}
-    conditioner = _optimise(conditioner, penalties, sample, seen, deadline)
+    penalties = {MAIN: main_penalty(len(columns))}
+    fit = _optimise(conditioner, penalties, sample)
+    if flexible:
+        fit = _with_trees(_grown(fit, sample), sample, training.seed)
+    if design.rows > RECHECK_ROWS and fit.conditioner.forest is None:
+        fit = _optimise(fit.conditioner, fit.penalties, whole, LBFGS_FINAL_STEPS)
+    return GumbelMax(training.noise, fit.conditioner, levels)
 
+
+class _Rows(NamedTuple):
+    design: Design
+    seen: Array
+    """The position of each row's level."""
+    deadline: float
+    offsets: Array | None = None
+    """What is added to each row's scores."""
+
+
+class _Fit(NamedTuple):
+    conditioner: Conditioner
+    penalties: Mapping[Basis, float]
+    log_marginal_likelihood: float
+
+
+def _grown(fit: _Fit, rows: _Rows) -> _Fit:
     for _ in range(GROWTH_ROUNDS):
-        if not flexible or time.monotonic() > deadline:
+        if time.monotonic() > rows.deadline:
             break
-        added = _best_additions(conditioner, design.head(SCORED_ROWS), seen)
+        added = _best_additions(fit.conditioner, rows.design.head(SCORED_ROWS), rows.seen)
         if not added:
             break
-        penalties |= added
-        weights = dict(conditioner.weights)
+        weights = dict(fit.conditioner.weights)
         for basis in added:
-            weights[SlotTerm("location", basis)] = np.zeros((len(levels), len(design.head(1)[basis])))
-        conditioner = _optimise(replace(conditioner, weights=weights), penalties, sample, seen, deadline)
+            weights[SlotTerm("location", basis)] = np.zeros((len(weights[LOCATION]), len(rows.design.head(1)[basis])))
+        fit = _optimise(replace(fit.conditioner, weights=weights), {**fit.penalties, **added}, rows)
+    return fit
 
-    if design.rows > RECHECK_ROWS:
-        conditioner = _optimise(conditioner, penalties, design, seen, deadline, LBFGS_FINAL_STEPS)
-    return GumbelMax(training.noise, conditioner, levels)
+
+def _with_trees(fit: _Fit, rows: _Rows, seed: int) -> _Fit:
+    """With boosted trees, if it gains once it allows for what they predict out of fold."""
+    scores = fit.conditioner(rows.design)["location"]
+    start = halved(scores)
+    observed = (rows.seen, np.arange(rows.design.rows))
+
+    def losses(added: Array) -> Losses:
+        chances = softmax(start + added)
+        slope = chances.copy()
+        slope[observed] -= 1
+        return Losses(-np.log(chances[observed]), slope, chances * (1 - chances))
+
+    boosted = boost(rows.design, scores, losses, seed, rows.deadline)
+    if boosted is None:
+        return fit
+    rival = _optimise(fit.conditioner, fit.penalties, rows._replace(offsets=boosted.held_out))
+    if rival.log_marginal_likelihood < fit.log_marginal_likelihood + least_gain(rows.design.rows):
+        return fit
+    return rival._replace(conditioner=replace(rival.conditioner, forest=boosted.forest))
 
 
 class _Objective:
     """The penalised loss of a multinomial logit, in whitened coordinates whose origin is the weights `start`."""
 
-    def __init__(self, start: Array, ridge: Array, bases: list[Basis], design: Design, seen: Array) -> None:
+    def __init__(self, start: Array, ridge: Array, bases: list[Basis], rows: _Rows) -> None:
+        design, seen, _, offsets = rows
+        self.offsets = offsets
         self.start = start
         self.ridge = ridge
         self.bases = bases
@@ -175,7 +216,8 @@ class _Objective:
         gradient = self.ridge * weights
         chunks = self.sample if self.design.rows <= RECHECK_ROWS else self._features(self.design)
         for rows, features in chunks:
-            chances = softmax(weights @ features)
+            scores = weights @ features
+            chances = softmax(scores if self.offsets is None else scores + self.offsets[:, rows])
             observed = (self.seen[rows], np.arange(features.shape[1]))
             loss -= np.log(chances[observed]).sum()
             chances[observed] -= 1
@@ -186,30 +228,29 @@ class _Objective:
 def _optimise(
     conditioner: Conditioner,
     penalties: Mapping[Basis, float],
-    design: Design,
-    seen: Array,
-    deadline: float,
+    rows: _Rows,
     steps: int = LBFGS_STEPS,
-) -> Conditioner:
+) -> _Fit:
     """Use L-BFGS, since levels times features are too many weights for a full curvature matrix."""
     from scipy.optimize import minimize  # slow to import, and few models need it
 
     bases = [term.basis for term in conditioner.weights]
     widths = [weights.shape[1] for weights in conditioner.weights.values()]
     ridge = np.repeat([penalties[basis] for basis in bases], widths)
+    ridge[0] = main_penalty(0)  # a rare level's constant is large, however many the parents
     start = np.hstack(list(conditioner.weights.values()))
-    objective = _Objective(start, ridge, bases, design, seen)
+    objective = _Objective(start, ridge, bases, rows)
 
     def stop_if_late(_: Array) -> None:
-        if time.monotonic() > deadline:
+        if time.monotonic() > rows.deadline:
             raise StopIteration
 
-    options = {"maxiter": steps, "ftol": LBFGS_TOLERANCE / design.rows}
+    options = {"maxiter": steps, "ftol": LBFGS_TOLERANCE / rows.design.rows}
     origin = np.zeros(start.size)
     found = minimize(objective, origin, jac=True, method="L-BFGS-B", callback=stop_if_late, options=options)
     parts = np.split(objective.weights(found.x), np.cumsum(widths)[:-1], axis=1)
     weights = {term: np.array(part) for term, part in zip(conditioner.weights, parts, strict=True)}
-    return replace(conditioner, weights=weights)
+    return _Fit(replace(conditioner, weights=weights), penalties, np.log(objective.scales).sum() - found.fun)
 
 
 def _best_additions(conditioner: Conditioner, design: Design, seen: Array) -> dict[Basis, float]:

@@ -11,19 +11,17 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from noiseid.fitting.conditioner import NETWORK, Conditioner, ForwardPass, SlotTerm
+from noiseid.fitting.conditioner import Conditioner, SlotTerm
 from noiseid.fitting.encoding import CHUNK_ROWS, MAIN, ONE, Design
 from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns, take
 from noiseid.model.mechanism import Training
+from noiseid_regression.derivatives import Derivatives, backpropagate, moments
 
-Derivatives = dict[str, Array]
-"""For each slot an array of shape (outputs, 3, rows): the gradient of each row's loss, and two vectors
-whose outer products add up to its curvature."""
 Likelihood = Callable[[Mapping[str, Array], Array], tuple[float, Callable[[], Derivatives]]]
 """From the slots' outputs and the values: the total negative log-likelihood, and a way to its derivatives."""
 
-LEAST_GAIN = 0.15
+LEAST_GAIN = 0.2
 """A gain in log-likelihood too small to go on for."""
 KEPT_ROWS = 50_000
 """Up to this many rows, features are built once. Beyond, memory matters more."""
@@ -92,6 +90,13 @@ class FitProblem:
     design: Design
     values: Array
     deadline: float = math.inf
+    offsets: Array | None = None
+    """What is added to each row's location."""
+
+    def loss(self, outputs: Mapping[str, Array], rows: slice) -> tuple[float, Callable[[], Derivatives]]:
+        if self.offsets is not None:
+            outputs = {**outputs, "location": outputs["location"] + self.offsets[:, rows]}
+        return self.likelihood(outputs, self.values[rows])
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Design]]:
@@ -162,6 +167,11 @@ class Estimate:
         inverse, _ = lapack.dtrtri(self.cholesky(), lower=True)
         return np.asarray(inverse)
 
+    @cached_property
+    def determined(self) -> Array:
+        """For each weight, the share of it that the data fix and not the prior."""
+        return np.asarray(1 - self.ridge * np.square(self.root).sum(axis=0))
+
     @property
     def objective(self) -> float:
         """The loss with the penalties."""
@@ -179,34 +189,6 @@ class Estimate:
         return log_occam_factor - self.objective
 
 
-def jacobian(terms: Iterable[SlotTerm], derivatives: Derivatives, forward: ForwardPass) -> tuple[Array, Array]:
-    """The gradient in the terms' weights, and a matrix J for which J J' is the curvature."""
-    pairs = [(derivatives[slot], forward.features(basis)) for slot, basis in terms]
-    size = sum(len(by_output) * len(features) for by_output, features in pairs)
-    matrix = np.empty((size, 2, forward.design.rows))
-    gradients = []
-    start = 0
-    for by_output, features in pairs:
-        stop = start + len(by_output) * len(features)
-        part = matrix[start:stop].reshape(len(by_output), len(features), 2, -1)
-        np.multiply(by_output[:, None, 1:], features[:, None], out=part)
-        gradients.append((by_output[:, 0] @ features.T).ravel())
-        start = stop
-    return np.concatenate(gradients), matrix.reshape(size, -1)
-
-
-def backpropagate(conditioner: Conditioner, forward: ForwardPass, derivatives: Derivatives) -> Derivatives:
-    """The likelihood's derivatives, with those in the inputs of any hidden units beside them."""
-    fed = {term.slot: weights for term, weights in conditioner.weights.items() if term.basis == NETWORK}
-    if not fed or forward.activation_slopes is None:
-        return derivatives
-    by_output = np.concatenate([derivatives[slot] for slot in fed])
-    weights = np.concatenate(list(fed.values()))
-    by_activation = np.dot(weights.T, by_output.reshape(len(by_output), -1))
-    by_input = by_activation.reshape(len(by_activation), 3, -1) * forward.activation_slopes[:, None]
-    return {**derivatives, "hidden": by_input}
-
-
 @np.errstate(all="ignore")
 def estimate_at(
     problem: FitProblem, conditioner: Conditioner, penalties: Mapping[SlotTerm, float], ceiling: float = math.inf
@@ -218,16 +200,16 @@ def estimate_at(
     curvature = np.zeros((size, size))
     for rows, design in problem.chunks():
         forward = conditioner.forward(design)
-        chunk_loss, derive = problem.likelihood(forward.outputs, problem.values[rows])
+        chunk_loss, derive = problem.loss(forward.outputs, rows)
         loss += chunk_loss
         # A density can exceed 1, so the loss may still fall until the last chunk.
         is_total = rows.stop == problem.design.rows
         if not math.isfinite(loss) or (is_total and loss >= ceiling):
             return None
         derivatives = backpropagate(conditioner, forward, derive())
-        chunk_gradient, matrix = jacobian(conditioner.weights, derivatives, forward)
-        gradient += chunk_gradient
-        curvature += matrix @ matrix.T
+        chunk = moments(conditioner.weights, derivatives, forward)
+        gradient += chunk.gradient
+        curvature += chunk.curvature
     if not np.isfinite(curvature).all():
         return None
     return Estimate(conditioner, penalties, loss, gradient, curvature)
@@ -279,13 +261,12 @@ def _damping_factor(gain: float, foretold: float) -> float:
 
 def _update_penalties(estimate: Estimate) -> Estimate:
     """MacKay's rule: a term's penalty is its number of well-determined weights over their sum of squares."""
-    determined = 1 - estimate.ridge * np.square(estimate.root).sum(axis=0)
     penalties = dict(estimate.penalties)
     for term, place in estimate.terms.items():
         if term.basis == ONE:
             continue
         weights = estimate.flat[place]
-        wanted = max(determined[place].sum(), LEAST_DETERMINED) / (weights @ weights + LEAST_SQUARES)
+        wanted = max(estimate.determined[place].sum(), LEAST_DETERMINED) / (weights @ weights + LEAST_SQUARES)
         least = max(penalties[term] / MOST_PENALTY_FALL, LEAST_PENALTY)
         rise = 1 if term.basis == MAIN else MOST_PENALTY_RISE  # a main effect is never shrunk further
         most = min(rise * penalties[term], MOST_PENALTY)

@@ -65,15 +65,15 @@ def least_squares(gram: Array, moments: Array) -> Array:
     return np.asarray(first + np.linalg.solve(ridged, moments - gram @ first))
 
 
-def regress(parents: tuple[Parent, ...], columns: Columns, target: Array, robust: bool = True) -> Regression:
-    """Least squares, or if `robust`, Student's t where likelier. A parent is logged where that fits better.
+def regress(parents: tuple[Parent, ...], columns: Columns, target: Array, robust: bool = True, logs: bool = True) -> Regression:
+    """Least squares, or if `robust`, Student's t where likelier. With `logs`, a parent is logged if that fits better.
 
     >>> x = np.arange(1.0, 50)
     >>> print(*regress((NumericParent.of("x", x),), {"x": x}, np.log(x)).design.parents)
     log(x)
     """
     fitted = _regress(Design.of(parents, columns, len(target)), target, robust)
-    logged = _better_logged(fitted, columns, target)
+    logged = _better_logged(fitted, columns, target) if logs else {}
     if not logged:
         return fitted
     chosen = [logged.get(position, parent) for position, parent in enumerate(parents)]

@@ -1,4 +1,4 @@
-"""Grow a conditioner term by term, for as long as the structure's posterior probability rises."""
+"""Grow a conditioner by some terms at a time, for as long as the structure's posterior probability rises."""
 
 from __future__ import annotations
 
@@ -8,67 +8,46 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from noiseid.fitting.conditioner import Conditioner, SlotTerm
+from noiseid.fitting.conditioner import NETWORK, Conditioner, SlotTerm
 from noiseid.fitting.encoding import CHUNK_ROWS, MAIN, ONE, Basis
+from noiseid.fitting.forest import Forest
 from noiseid.model.errors import NoiseIdError
 from noiseid.model.kind import Array
+from noiseid_regression.boosting import Objective, boost, least_gain
+from noiseid_regression.candidates import Slot
 from noiseid_regression.optimiser import Estimate, FitProblem, estimate_at, optimise
-from noiseid_regression.proposals import (
-    HIDDEN,
-    HIDDEN_UNITS,
-    MOST_WEIGHTS,
-    NETWORK_LOCATION,
-    Proposal,
-    Slot,
-    additions,
-    contribution,
-    network_inputs,
-    with_network,
-)
+from noiseid_regression.proposals import additions, pruned
 
 SEARCH_ROWS = CHUNK_ROWS
 """The rows on which a structure is chosen."""
 RECHECK_ROWS = 8 * CHUNK_ROWS
-"""The rows on which that choice is amended."""
+"""The rows on which that choice is amended, and trees are boosted."""
 
 # The effort. A round tries one change of structure, and a step is one of the optimiser's.
-SEARCH_ROUNDS = 14
-SEARCH_STEPS = 15
-NETWORK_STEPS = 40
-"""For a new network, which starts further from its optimum."""
-CARRY_STEPS = 6
-"""To carry the weights over to RECHECK_ROWS."""
-RECHECK_ROUNDS = 3
-RECHECK_STEPS = 4
+SEARCH_ROUNDS = 4
+SEARCH_STEPS = 8
+RECHECK_ROUNDS = 2
+RECHECK_STEPS = 3
+TREE_STEPS = 4
+"""To allow for trees."""
 FINAL_STEPS = 2
 """On all the rows."""
 
 # The prior over structures, as minus the log of a term's prior odds.
-TERM_COST = 2.5
+TERM_COST = 1.0
 """Of any optional term. Each parent that it names adds the log of the number of parents."""
 VARYING_COST = 4
 """The further cost of a varying coefficient."""
-NETWORK_COST = -18.0
-"""It is a bonus, since Laplace's method sees one mode of the many that reordering the hidden units gives."""
+SYMMETRY_BONUS = 12.0
+"""For a network or an index. Laplace's method sees one mode, and reordered or rescaled weights give many more."""
 
-# The order of the search. Gains are in log posterior probability.
-URGENT_GAIN = 20
-"""A change to the location that should gain this much comes before any other."""
-GAIN_DISCOUNTS = {"line": 1, "product": 1, "varying": 0.5}
-OTHER_GAIN_DISCOUNT = 0.9
-"""Where much is left to explain, a flexible basis outscores a simple one that would do as well. These offset that."""
-BATCH_GAIN = 10
-BATCH_RATIO = 3
-"""A term is added along with the best one if it should gain that much, and the best under this many times as much."""
 SIMPLER_TERM_PENALTY = 10
 """The first penalty of a term that is added only because a more flexible one refines it."""
-NETWORK_DEFICIT = 10
-"""A new network that is further than this behind the location that it replaced is not grown."""
-LEAST_NETWORK_VARIANCE = 1e-2
-"""Added to the mean square of its first output weights, which sets their prior."""
-
 LIMIT_MARGIN = 0.25
 """A slot other than the location may pass the range of its outputs by this share of that."""
+
+HIDDEN = Slot(10, ("line",), penalty=0.3, room=130)
+"""A network's hidden units."""
 
 
 @dataclass(frozen=True)
@@ -77,28 +56,36 @@ class Search:
 
     problem: FitProblem
     slots: Mapping[str, Slot]
+    forest: Forest | None = None
+    """Its predictions out of fold are the problem's offsets."""
 
     def _slot(self, name: str) -> Slot:
         return self.slots.get(name, HIDDEN)
 
     def prior_cost(self, term: SlotTerm) -> float:
         """Minus the log of the term's prior odds: the more rivals it has, the more it must show."""
+        if term.slot == "index":
+            # It stands in for the main effects, whose far wider prior must not decide between the two.
+            features = self.problem.design.width - 1
+            return features / 2 * math.log(max(features / self.slots["location"].penalty, 1)) - SYMMETRY_BONUS
         if term.basis in (ONE, MAIN) and not self._slot(term.slot).optional:
             return 0.0
-        if term == NETWORK_LOCATION:
-            return NETWORK_COST
+        if term.basis == NETWORK:
+            return -SYMMETRY_BONUS
         rivals = max(len(self.problem.design.parents), 1)
         cost = TERM_COST + math.log(rivals) * len(term.basis.parents)
         if term.basis.form == "varying":
             cost += VARYING_COST
         return cost
 
-    def log_posterior(self, estimate: Estimate) -> float:
+    def log_posterior(self, estimate: Estimate | None) -> float:
         """Of the estimate's structure, up to a constant."""
+        if estimate is None:
+            return -math.inf
         return estimate.log_marginal_likelihood - sum(map(self.prior_cost, estimate.terms))
 
-    def best(self, *estimates: Estimate) -> Estimate:
-        return max(estimates, key=self.log_posterior)
+    def best(self, first: Estimate, *others: Estimate | None) -> Estimate:
+        return max([first, *filter(None, others)], key=self.log_posterior)
 
     def fit(
         self, conditioner: Conditioner, penalties: Mapping[SlotTerm, float], steps: int = SEARCH_STEPS
@@ -110,9 +97,13 @@ class Search:
             return None
         return optimise(self.problem, start, steps)
 
-    def locate(self, conditioner: Conditioner) -> Estimate:
+    def refit(self, estimate: Estimate, steps: int = RECHECK_STEPS) -> Estimate:
+        """On this search's rows; or as it was, if its loss on them is not finite."""
+        return self.fit(estimate.conditioner, estimate.penalties, steps) or estimate
+
+    def locate(self, conditioner: Conditioner, penalties: Mapping[SlotTerm, float]) -> Estimate:
         """Fit these terms, and grow the location alone: while that is wrong, all else looks wrong too."""
-        estimate = self.fit(conditioner, {})
+        estimate = self.fit(conditioner, penalties)
         if estimate is None:
             raise NoiseIdError("The data overflow floating point. Look for wrong values that are far too large.")
         return self.only("location").grow(estimate)
@@ -123,97 +114,94 @@ class Search:
         return replace(self, slots={**self.slots, **closed})
 
     def grow(self, estimate: Estimate, rounds: int = SEARCH_ROUNDS, steps: int = SEARCH_STEPS) -> Estimate:
-        """Stepwise selection: make the change that should gain most, keep it if it does gain, and repeat."""
+        """Stepwise selection: drop and add the terms that should gain by it, keep that if it does gain, and repeat."""
         failed: set[SlotTerm] = set()
-        proposals = None
         for _ in range(rounds):
             if self.problem.late:
                 break
-            if proposals is None:
-                proposals = self._proposals(estimate)
-            untried = {term: proposal for term, proposal in proposals.items() if term not in failed}
-            if not untried:
+            kept = pruned(estimate, self._droppable(estimate, failed))
+            dropped = estimate.terms.keys() - kept.weights.keys()
+            terms = additions(self.problem, estimate, {**self.slots, "hidden": HIDDEN}, self.prior_cost, failed)
+            if not terms and not dropped:
                 break
-            first = next(iter(untried))
-            if first in estimate.terms:
-                trial = self._drop(estimate, first, steps)
-            else:
-                trial = self._add(estimate, _batch(untried), steps)
-            if trial and self.log_posterior(trial) > self.log_posterior(estimate):
-                estimate = trial
-                proposals = None
-            else:
-                failed.add(first)
+            better = self.best(estimate, self._refit_with(kept, terms, estimate, steps))
+            if better is estimate:
+                failed |= dropped
+                first = dict(list(terms.items())[:1])
+                if first and (dropped or first != terms):  # the best addition may gain alone
+                    better = self.best(estimate, self._refit_with(estimate.conditioner, first, estimate, steps))
+                if better is estimate:
+                    failed.update(first)
+            estimate = better
         return estimate
 
-    def _proposals(self, estimate: Estimate) -> dict[SlotTerm, Proposal]:
-        """The terms that it would seem to pay to add or to drop, in the order to try them."""
-        proposals = {}
-        for term, (gain, penalty) in additions(self.problem, estimate, {**self.slots, "hidden": HIDDEN}).items():
-            proposals[term] = Proposal(gain - self.prior_cost(term), penalty)
+    def _droppable(self, estimate: Estimate, failed: set[SlotTerm]) -> dict[SlotTerm, float]:
+        """The terms that the others can do without, with their costs."""
+        conditioner = estimate.conditioner
+        inputs = [term for term in estimate.terms if term.slot == "hidden" and term.basis != ONE]
+        needed = {*failed, *sorted(inputs, key=estimate.penalties.__getitem__)[:2]}  # a network keeps its main inputs
         for term in estimate.terms:
-            needed = term.slot == "hidden" or (term.basis == ONE and estimate.conditioner.varies(term.slot))
-            if self.prior_cost(term) > 0 and not needed:
-                proposals[term] = Proposal(self.prior_cost(term) - contribution(estimate, term), penalty=0)
+            constant = term.basis == ONE and conditioner.varies(term.slot)
+            # The loss is far from quadratic in an index and its bends together.
+            bends_index = term.slot == "location" and len(conditioner.parents) in term.basis.parents
+            if constant or bends_index or term.slot == "index":
+                needed.add(term)
+        costs = {term: self.prior_cost(term) for term in estimate.terms if term not in needed}
+        return {term: cost for term, cost in costs.items() if cost > 0}
 
-        def order(term: SlotTerm) -> tuple[bool, float]:
-            gain = proposals[term].gain
-            can_wait = term.slot != "location" or gain < URGENT_GAIN
-            return can_wait, -GAIN_DISCOUNTS.get(term.basis.form, OTHER_GAIN_DISCOUNT) * gain
-
-        return {term: proposals[term] for term in sorted(proposals, key=order) if proposals[term].gain > 0}
-
-    def _drop(self, estimate: Estimate, term: SlotTerm, steps: int) -> Estimate | None:
-        weights = dict(estimate.conditioner.weights)
-        del weights[term]
-        return self.fit(replace(estimate.conditioner, weights=weights), estimate.penalties, steps)
-
-    def _add(self, estimate: Estimate, terms: Mapping[SlotTerm, float], steps: int) -> Estimate | None:
-        """Refit with these terms, each with its penalty and with the simpler terms that it refines."""
-        old = estimate.conditioner
+    def _refit_with(
+        self, kept: Conditioner, terms: Mapping[SlotTerm, float], estimate: Estimate, steps: int
+    ) -> Estimate | None:
+        """With these terms, each with its penalty and with the simpler terms that it refines."""
         penalties = dict(terms)
         for slot, basis in terms:
-            has_main_effects = SlotTerm(slot, MAIN) in old.weights
             if basis.form == "varying":
                 penalties.setdefault(SlotTerm(slot, Basis("product", *sorted(basis.parents))), SIMPLER_TERM_PENALTY)
-            elif basis.form == "curve" and not has_main_effects:
+            elif basis.form == "curve" and slot != "location":
                 penalties.setdefault(SlotTerm(slot, Basis("line", basis.first)), SIMPLER_TERM_PENALTY)
-            if not has_main_effects:
+            if slot != "location":
                 penalties.setdefault(SlotTerm(slot, ONE), self._slot(slot).penalty)
 
-        one_row = old.forward(self.problem.design.head(1))
-        weights = dict(old.weights)
+        one_row = kept.forward(self.problem.design.head(1))
+        weights = dict(kept.weights)
         for term in penalties:
             if term not in weights:
-                weights[term] = np.zeros((self._slot(term.slot).size, len(one_row.features(term.basis))))
-        return self.fit(replace(old, weights=weights), {**penalties, **estimate.penalties}, steps)
+                outputs = len(weights.get(SlotTerm(term.slot, ONE), ())) or self._slot(term.slot).size
+                weights[term] = np.zeros((outputs, len(one_row.features(term.basis))))
+        return self.fit(replace(kept, weights=weights), {**penalties, **estimate.penalties}, steps)
 
-    def try_network(self, located: Estimate, grown: Estimate, seed: int) -> Estimate:
-        """A network, started from the location alone, if that does better than all that was grown."""
-        inputs = network_inputs(grown.terms)
-        too_wide = any(grown.conditioner.parents[at].width * HIDDEN_UNITS > MOST_WEIGHTS for at in inputs)
-        if not inputs or too_wide or self.problem.late:
-            return grown
-        start = with_network(located.conditioner, self.problem.design, inputs, np.random.default_rng(seed))
-        variance = np.mean(start.weights[NETWORK_LOCATION] ** 2) + LEAST_NETWORK_VARIANCE
-        rival = self.fit(start, {**located.penalties, NETWORK_LOCATION: 1 / variance}, NETWORK_STEPS)
-        if rival and self.log_posterior(rival) > self.log_posterior(located) - NETWORK_DEFICIT:
-            return self.best(grown, self.grow(rival))
-        return grown
+    def carry(self, estimate: Estimate, whole: FitProblem) -> tuple[Search, Estimate]:
+        """Amend a structure that was chosen on a sample, on up to RECHECK_ROWS."""
+        if whole.design.rows <= SEARCH_ROWS or whole.late:
+            return self, estimate
+        wider = replace(self, problem=whole.head(RECHECK_ROWS))
+        estimate = wider.refit(estimate)
+        if whole.design.rows > 2 * SEARCH_ROWS:
+            estimate = wider.grow(estimate, RECHECK_ROUNDS, RECHECK_STEPS)
+        return wider, estimate
+
+    def outputs(self, estimate: Estimate) -> dict[str, Array]:
+        """For every row."""
+        chunks = [estimate.conditioner(design) for _, design in self.problem.chunks()]
+        return {slot: np.hstack([chunk[slot] for chunk in chunks]) for slot in chunks[0]}
+
+    def try_trees(self, estimate: Estimate, objective: Objective, seed: int) -> tuple[Search, Estimate]:
+        """Add boosted trees to the location, if the fit gains once it allows for what they predict out of fold."""
+        problem = self.problem
+        boosted = boost(problem.design, self.outputs(estimate)["location"], objective, seed, problem.deadline)
+        if boosted is None:
+            return self, estimate
+        search = Search(replace(problem, offsets=boosted.held_out), self.slots, boosted.forest)
+        rival = search.fit(estimate.conditioner, estimate.penalties, TREE_STEPS)
+        if rival and self.log_posterior(rival) > self.log_posterior(estimate) + least_gain(problem.design.rows):
+            return search, rival
+        return self, estimate
 
     def finish(self, estimate: Estimate, whole: FitProblem) -> Conditioner:
-        """Carry a structure that was chosen on a sample over to all rows."""
-        wider = replace(self, problem=whole.head(RECHECK_ROWS))
-        if whole.design.rows > SEARCH_ROWS and not whole.late:
-            estimate = wider._refit(estimate, CARRY_STEPS)
-            estimate = wider.grow(estimate, RECHECK_ROUNDS, RECHECK_STEPS)
-        if whole.design.rows > RECHECK_ROWS and not whole.late:
-            estimate = replace(self, problem=whole)._refit(estimate, FINAL_STEPS)
-        return replace(estimate.conditioner, limits=wider._limits(estimate.conditioner))
-
-    def _refit(self, estimate: Estimate, steps: int) -> Estimate:
-        """On this search's rows; or as it was, if its loss on them is not finite."""
-        return self.fit(estimate.conditioner, estimate.penalties, steps) or estimate
+        """With the trees; or if there are none, with the weights that all the rows give."""
+        if whole.design.rows > self.problem.design.rows and self.forest is None and not whole.late:
+            estimate = replace(self, problem=whole).refit(estimate, FINAL_STEPS)
+        return replace(estimate.conditioner, limits=self._limits(estimate.conditioner), forest=self.forest)
 
     def _limits(self, conditioner: Conditioner) -> dict[str, Array]:
         """Only the location may extrapolate: a scale that did would soon overflow."""
@@ -227,21 +215,3 @@ class Search:
             margin = LIMIT_MARGIN * (high - low)
             limits[slot] = np.stack([low - margin, high + margin])
         return limits
-
-
-def _batch(proposals: Mapping[SlotTerm, Proposal]) -> dict[SlotTerm, float]:
-    """The first term, and with it any strong ones that feed the same slot from other parents; with their penalties."""
-    first, *rest = proposals
-    batch = {first: proposals[first].penalty}
-    used = first.basis.parents
-    if not used:
-        return batch
-    least_gain = max(BATCH_GAIN, proposals[first].gain / BATCH_RATIO)
-    for term in rest:
-        gain, penalty = proposals[term]
-        is_addition = penalty != 0
-        parents = term.basis.parents
-        if is_addition and gain > least_gain and term.slot == first.slot and parents and parents.isdisjoint(used):
-            batch[term] = penalty
-            used |= parents
-    return batch

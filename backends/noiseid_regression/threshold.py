@@ -16,15 +16,22 @@ from noiseid.fitting.normal import TINY, log_normal, log_normal_mass
 from noiseid.model.distinct import positions
 from noiseid.model.kind import Array, Columns, Kind
 from noiseid.model.mechanism import Pieces, State, Training
-from noiseid_regression.optimiser import Derivatives, FitProblem, deadline_of, shuffled
-from noiseid_regression.proposals import BENDS, Slot
+from noiseid_regression.boosting import Losses, Objective, halved
+from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
+from noiseid_regression.derivatives import Derivatives
+from noiseid_regression.network import try_network
+from noiseid_regression.optimiser import FitProblem, deadline_of, shuffled
 from noiseid_regression.selection import SEARCH_ROWS, Search
+from noiseid_regression.single_index import try_index
 
 MOST_FREE_CUTS = 24
 FREE_CUT_REACH = 3
 """That many thresholds are fitted freely, within this many deviations of the centre. The others follow them."""
 SCORE_PENALTY = 0.1
 """Keeps an effect finite when a parent predicts the level perfectly."""
+PENALTY_PER_PARENT = 0.3
+MOST_SCORE_PENALTY = 10
+"""Each further parent adds that to the penalty, up to this, so that a priori the score is no larger with many."""
 GAP_PENALTY = 0.5
 """On the log of the factor by which a gap between thresholds differs from what it is with no parents."""
 PSEUDO_COUNT = 0.5
@@ -39,6 +46,10 @@ POSITION_ROUNDING = 1e-9
 LEAST_PIVOT = 1e-100
 """A smaller pivot of a Cholesky factor counts as zero."""
 
+FAR = 1e6
+"""Stands in for an infinite threshold."""
+
+CONSTANT = SlotTerm("location", ONE)
 CUTS = SlotTerm("cuts", ONE)
 
 
@@ -61,7 +72,7 @@ class Threshold(Fitted):
 
     @property
     def main_effects(self) -> int:
-        return self.conditioner.weights[LOCATION].size
+        return 1 + sum(parent.width for parent in self.conditioner.parents)
 
     @cached_property
     def _levels(self) -> Array:
@@ -144,7 +155,12 @@ def _last_position(kind: Kind) -> float:
     return float(min(np.floor(kind.high) - _least_count(kind), LAST_COUNT))
 
 
-def fit_threshold(training: Training, flexible: bool) -> Threshold:
+def main_penalty(parents: int) -> float:
+    """On the main effects in a probit's score."""
+    return min(SCORE_PENALTY + PENALTY_PER_PARENT * max(parents - 1, 0), MOST_SCORE_PENALTY)
+
+
+def fit_threshold(training: Training, flexible: bool, thorough: bool = True) -> Threshold:
     """Fit an ordered probit. Its score is linear unless `flexible` lets the data ask for more."""
     deadline = deadline_of(training)
     kind = training.kinds[training.name]
@@ -156,17 +172,23 @@ def fit_threshold(training: Training, flexible: bool) -> Threshold:
 
     # The first free threshold is held at 0, and the score's constant takes its place.
     design = Design.of(encode(columns, training.kinds), columns, len(values))
-    weights = {LOCATION: np.zeros((1, design.width))}
-    weights[LOCATION][0, 0] = -marginal[free[0]]
-    slots = {"location": Slot(1, BENDS if flexible else (), SCORE_PENALTY)}
+    weights = {CONSTANT: np.array([[-marginal[free[0]]]]), LOCATION: np.zeros((1, design.width))}
+    slots = {"location": Slot(1, BENDS if flexible else (), main_penalty(len(columns)), room=LOCATION_ROOM)}
     if len(gaps):
         weights[CUTS] = np.zeros((len(gaps), 1))
         slots["cuts"] = Slot(len(gaps), penalty=GAP_PENALTY)
     stretch = np.searchsorted(knots[free], position, "right")
     problem = FitProblem(partial(_likelihood, gaps), design, stretch, deadline)
     search = Search(problem.head(SEARCH_ROWS), slots)
-    located = search.locate(Conditioner(tuple(design.parents), weights))
-    conditioner = search.finish(search.try_network(located, located, training.seed), problem)
+    located = search.locate(Conditioner(tuple(design.parents), weights), {CONSTANT: SCORE_PENALTY})
+    estimate = located
+    if thorough:
+        estimate = try_network(search, located, try_index(search, located, training.seed), training.seed)
+    search, estimate = search.carry(estimate, problem)
+    if flexible and thorough:
+        objective = _objective(gaps, search.outputs(estimate), search.problem.values)
+        search, estimate = search.try_trees(estimate, objective, training.seed)
+    conditioner = search.finish(estimate, problem)
 
     weights = dict(conditioner.weights)
     if len(gaps):
@@ -212,6 +234,23 @@ def _extended(knots: Array, heights: Array, last: float) -> tuple[Array, Array]:
     slope = (heights[-1] - heights[-2]) / (knots[-1] ** 0.5 - knots[-2] ** 0.5)
     last_height = heights[-1] + slope * (last**0.5 - knots[-1] ** 0.5)
     return np.r_[knots, last], np.r_[heights, last_height]
+
+
+def _objective(gaps: Array, outputs: Mapping[str, Array], stretch: Array) -> Objective:
+    """For trees that add to the score."""
+    if len(gaps):
+        gaps = gaps * np.exp(outputs["cuts"][:, 0])
+    thresholds = np.r_[-FAR, 0, np.cumsum(gaps), FAR]
+    ends = thresholds[[stretch, stretch + 1]] - halved(outputs["location"])
+
+    def losses(added: Array) -> Losses:
+        low, high = noises = ends - added
+        logs = log_normal_mass(low, high)
+        at_low, at_high = np.exp(log_normal(noises) - logs)
+        slope = at_high - at_low
+        return Losses(-logs, slope[None], (slope**2 + high * at_high - low * at_low)[None])
+
+    return losses
 
 
 def _likelihood(gaps: Array, outputs: Mapping[str, Array], stretch: Array) -> tuple[float, Callable[[], Derivatives]]:

@@ -22,7 +22,7 @@ from noiseid.symbolic import printing
 from noiseid.symbolic.equation import Equation
 from noiseid.symbolic.syntax import ExpressionBuilder, names_in, tree
 
-VERSION = 2
+VERSION = 3
 
 
 def write(model: Model) -> bytes:

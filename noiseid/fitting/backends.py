@@ -44,11 +44,11 @@ class Probit(Mechanism, Protocol):
 class Regressions(Protocol):
     """The mechanisms that `ScalarBackend` uses where a backend's continuous one does not apply.
 
-    Each is linear in the parents, unless `flexible` lets the data ask for curves and products.
+    Each is linear in the parents, unless `flexible` lets the data ask for more.
     """
 
-    def fit_ordered(self, training: Training, flexible: bool) -> Probit:
-        """For a binary, ordered or count variable."""
+    def fit_ordered(self, training: Training, flexible: bool, thorough: bool = True) -> Probit:
+        """For a binary, ordered or count variable. Unless `thorough`, curves and products are all that is tried."""
 
     def fit_unordered(self, training: Training, flexible: bool) -> Mechanism:
         """For a categorical variable."""

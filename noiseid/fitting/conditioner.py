@@ -9,7 +9,20 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from noiseid.fitting.encoding import CHUNK_ROWS, MAIN, NO_PARENT, ONE, Basis, Design, Parent, load_parents
+from noiseid.fitting.encoding import (
+    CHUNK_ROWS,
+    INDEX,
+    LINES,
+    MAIN,
+    NO_PARENT,
+    ONE,
+    Basis,
+    Design,
+    IndexedDesign,
+    Parent,
+    load_parents,
+)
+from noiseid.fitting.forest import Forest
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
 from noiseid.model.law import STANDARD_NORMAL, Law
@@ -27,14 +40,17 @@ NETWORK = Basis("network")
 """The activations of the slot "hidden", which is a layer of SiLU units."""
 LOCATION = SlotTerm("location", MAIN)
 SCALE = SlotTerm("scale", ONE)
+INNER_SLOTS = ("hidden", "index")
+"""These feed the other slots, and are no outputs."""
 
 
 class ForwardPass(NamedTuple):
     """All that a conditioner works out for some rows, as fitting needs it."""
 
     design: Design
+    """With the index, if there is one."""
     outputs: dict[str, Array]
-    """For each slot but the hidden one, of shape (outputs, rows)."""
+    """For each slot but the inner ones, of shape (outputs, rows)."""
     activations: Array | None
     activation_slopes: Array | None
     """Of the hidden units, if there are any."""
@@ -53,6 +69,8 @@ class Conditioner:
     weights: Mapping[SlotTerm, Array]
     limits: Mapping[str, Array] = field(default_factory=dict)
     """For some slots, the least and greatest of each output."""
+    forest: Forest | None = None
+    """Trees that are added to the location."""
 
     @cached_property
     def slots(self) -> dict[str, list[tuple[Basis, Array]]]:
@@ -67,24 +85,21 @@ class Conditioner:
 
     def __call__(self, design: Design) -> dict[str, Array]:
         """Each slot's outputs, of shape (outputs, rows)."""
-        if "hidden" in self.slots:
-            return self.forward(design).outputs
-        return self._outputs(design, None)
+        return self.forward(design).outputs
 
     def forward(self, design: Design) -> ForwardPass:
-        if "hidden" not in self.slots:
-            return ForwardPass(design, self._outputs(design, None), None, None)
-        activations, slopes = _silu(self._sum("hidden", design, None))
-        return ForwardPass(design, self._outputs(design, activations), activations, slopes)
-
-    def _outputs(self, design: Design, activations: Array | None) -> dict[str, Array]:
-        outputs = {}
-        for slot in self.slots:
-            if slot != "hidden":
-                outputs[slot] = self._sum(slot, design, activations)
+        read = design.read
+        activations = slopes = None
+        if "hidden" in self.slots:
+            activations, slopes = _silu(self._sum("hidden", design, None))
+        if "index" in self.slots:
+            design = IndexedDesign(design, self._sum("index", design, None)[0])
+        outputs = {slot: self._sum(slot, design, activations) for slot in self.slots if slot not in INNER_SLOTS}
         for slot, limits in self.limits.items():
             outputs[slot] = np.minimum(np.maximum(outputs[slot], limits[0]), limits[1])
-        return outputs
+        if self.forest:
+            outputs["location"] = outputs["location"] + self.forest(read)
+        return ForwardPass(design, outputs, activations, slopes)
 
     def _sum(self, slot: str, design: Design, activations: Array | None) -> Array:
         parts: list[Array] = []
@@ -115,16 +130,20 @@ class Conditioner:
     def describe(self, slot: str) -> str:
         """What the slot depends on, and how."""
         straight = self._names(slot, "line", "product")
-        if SlotTerm(slot, MAIN) in self.weights:
-            straight = [str(parent) for parent in self.parents] + straight
-        curved = dict.fromkeys(self._names(slot, "curve", "ripple", "varying"))
+        if SlotTerm(slot, MAIN) in self.weights or SlotTerm(slot, LINES) in self.weights:
+            straight = list(dict.fromkeys([*map(str, self.parents), *straight]))
+        curved = dict.fromkeys(self._names(slot, "curve", "ripple", "varying", "exponential"))
         parts = []
         if straight:
             parts.append(f"linear in {listing(straight)}")
+        if moderators := self._names(slot, "moderated"):
+            parts.append(f"every slope varying with {listing(moderators)}")
         if curved:
             parts.append(f"curved in {listing(curved)}")
         if SlotTerm(slot, NETWORK) in self.weights:
             parts.append(f"a network of {listing(self._names('hidden', 'line'))}")
+        if self.forest and slot == "location":
+            parts.append("with boosted trees")
         return ", ".join(parts) or "constant"
 
     def _names(self, slot: str, *forms: str) -> list[str]:
@@ -133,7 +152,7 @@ class Conditioner:
         for form in forms:
             for basis, _ in self.slots.get(slot, ()):
                 if basis.form == form:
-                    factors = [self.parents[at] for at in (basis.first, basis.second) if at != NO_PARENT]
+                    factors = [(*self.parents, INDEX)[at] for at in (basis.first, basis.second) if at != NO_PARENT]
                     names.append("*".join(map(str, factors)))
         return names
 
@@ -145,12 +164,14 @@ class Conditioner:
             "parents": [parent.state() for parent in self.parents],
             "terms": [[slot, list(basis), weights] for (slot, basis), weights in self.weights.items()],
             "limits": dict(self.limits),
+            "forest": self.forest.state() if self.forest else None,
         }
 
     @classmethod
     def load(cls, state: State) -> Conditioner:
         weights = {SlotTerm(slot, Basis(*basis)): weights for slot, basis, weights in state["terms"]}
-        return cls(load_parents(state["parents"]), weights, state["limits"])
+        forest = Forest.load(state["forest"]) if state.get("forest") else None
+        return cls(load_parents(state["parents"]), weights, state["limits"], forest)
 
 
 def _silu(inputs: Array) -> tuple[Array, Array]:
@@ -177,6 +198,10 @@ class Fitted(Mechanism):
     @cached_property
     def noises(self) -> Mapping[str, Law]:
         return {self.noise: STANDARD_NORMAL}
+
+    @property
+    def overfits(self) -> bool:
+        return self.conditioner.forest is not None
 
     def state(self) -> State:
         return {

@@ -26,6 +26,8 @@ CURVE_STRIDE = 3
 CURVE_ROUNDING = 1.4
 RIPPLE_ROUNDING = 0.7
 """The width over which a hinge of each spline basis bends, in units of the gap between its knots."""
+MOST_EXPONENT = 5
+"""Beyond this, an exponential continues straight."""
 NO_PARENT = -1
 
 
@@ -37,7 +39,10 @@ class Basis(NamedTuple):
     - "line": a parent itself, or the indicators of its levels;
     - "curve" and "ripple": a coarse and a fine spline basis in one parent;
     - "product": an interaction, which multiplies two parents' lines;
-    - "varying": a varying coefficient, which multiplies the first's curve by the second's line.
+    - "varying": a varying coefficient, which multiplies the first's curve by the second's line;
+    - "exponential": that of the first, alone and times the second's line;
+    - "lines": every parent's line;
+    - "moderated": one parent's line times that of each other.
     """
 
     form: str
@@ -53,6 +58,7 @@ ONE = Basis("one")
 """The constant."""
 MAIN = Basis("main")
 """The constant and every parent's main effect."""
+LINES = Basis("lines")
 
 
 def _thinned(values: Array) -> Array:
@@ -270,11 +276,41 @@ class Design(dict[Basis, Array]):
         elif form == "main":
             lines = [parent.line(read) for parent, read in zip(self.parents, self.read, strict=True)]
             features = np.concatenate([self[ONE], *lines])
+        elif form == "lines":
+            features = self[MAIN][1:]
+        elif form == "moderated":
+            own = self[Basis("line", first)]
+            start = sum(parent.width for parent in self.parents[:first])
+            features = _products(own, np.delete(self[LINES], np.s_[start : start + len(own)], axis=0))
+        elif form == "exponential":
+            near = np.minimum(self.read[first], MOST_EXPONENT)
+            growth = np.exp(near) * (1 + self.read[first] - near)
+            features = growth * np.concatenate([self[ONE], self[Basis("line", second)]])
         elif second in (NO_PARENT, first):
             features = getattr(self.parents[first], form)(self.read[first])
         else:
             left = self[Basis("line" if form == "product" else "curve", first)]
-            right = self[Basis("line", second)]
-            features = (left[:, None] * right).reshape(len(left) * len(right), self.rows)
+            features = _products(left, self[Basis("line", second)])
         self[basis] = features
         return features
+
+
+def _products(left: Array, right: Array) -> Array:
+    return np.asarray(left[:, None] * right).reshape(len(left) * len(right), left.shape[1])
+
+
+INDEX = NumericParent("an index of all parents", 0, 1, np.linspace(-2.7, 2.7, KNOTS).tolist())
+"""A weighted sum of the parents, which a conditioner may learn and then treat as one more parent."""
+
+
+class IndexedDesign(Design):
+    """A design with the index as its last parent. Bases that do not name it are those of the `plain` design."""
+
+    def __init__(self, plain: Design, index: Array) -> None:
+        super().__init__([*plain.parents, INDEX], [*plain.read, index], plain.rows)
+        self.plain = plain
+
+    def __missing__(self, basis: Basis) -> Array:
+        if len(self.plain.parents) in basis.parents:
+            return super().__missing__(basis)
+        return self.plain[basis]

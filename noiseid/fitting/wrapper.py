@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from noiseid.model.law import Law
-from noiseid.model.mechanism import Mechanism, held, untied
+from noiseid.model.mechanism import Mechanism, held, overfits, untied
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Wrapper(Mechanism):
     @cached_property
     def held(self) -> bool:
         return held(self.inner)
+
+    @cached_property
+    def overfits(self) -> bool:
+        return overfits(self.inner)
 
     def untied(self) -> Self:
         inner = untied(self.inner)

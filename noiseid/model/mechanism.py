@@ -93,6 +93,11 @@ def held(mechanism: Rule) -> bool:
     return getattr(mechanism, "held", False)
 
 
+def overfits(mechanism: Rule) -> bool:
+    """Whether its training rows have less noise than new ones, as an attribute of this name says."""
+    return getattr(mechanism, "overfits", False)
+
+
 def flats(rule: Rule, inputs: Columns, low: Array, high: Array) -> Pieces | None:
     """Split each row's interval of the absent noise into those on which the value is constant.
 

@@ -131,13 +131,13 @@ def test_another_packages_backend_takes_part(path, monkeypatch):
 def test_a_cut_altered_or_newer_file_is_refused(path):
     write_model(read_model("a := 2*e_a"), path)
     whole = path.read_bytes()
-    for at in range(len(whole)):
+    for at in set(range(len(whole))) - {len("noiseid model ")}:  # every older version is read alike
         for broken in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
             path.write_bytes(broken)
             with pytest.raises(NoiseIdError, match=r"cut short or altered|does not begin|has version"):
                 read_model(path)
-    path.write_bytes(whole.replace(b"model 2", b"model 3"))
-    with pytest.raises(NoiseIdError, match=r"version 3 .* Upgrade"):
+    path.write_bytes(whole.replace(b"model 3", b"model 4"))
+    with pytest.raises(NoiseIdError, match=r"version 4 .* Upgrade"):
         read_model(path)
 
 

@@ -6,19 +6,25 @@ import numpy as np
 import pytest
 
 from noiseid.fitting.conditioner import LOCATION, NETWORK, Conditioner, SlotTerm
-from noiseid.fitting.encoding import ONE, Basis, Design, NumericParent
+from noiseid.fitting.encoding import MAIN, ONE, Basis, Design, NumericParent
 from noiseid_regression import censored, threshold
 from noiseid_regression.optimiser import FitProblem, estimate_at
 
 pytest.importorskip("nflows")
 
-from noiseid_flows.flow import Chain
+from noiseid_flows.chain import Chain
 
 ROWS = 80
 X, E = np.random.default_rng(0).normal(size=(2, ROWS))
 PARENTS = (NumericParent.of("x", X),)
 LINE = Basis("line", 0)
 NETWORK_TERMS = {("hidden", ONE): (3, 1), ("hidden", LINE): (3, 1), ("location", NETWORK): (1, 3)}
+INDEX_TERMS = {
+    ("index", MAIN): (1, 2),
+    ("location", Basis("curve", 1)): (1, 10),
+    ("location", Basis("exponential", 1, 0)): (1, 2),
+    ("scale", Basis("line", 1)): (1, 1),
+}
 SCALE = {("scale", ONE): (1, 1), ("scale", LINE): (1, 1)}
 VALUES = X + E
 CHAIN = Chain(VALUES.min(), VALUES.max())
@@ -32,6 +38,8 @@ CASES = {
     "censored": (partial(censored._likelihood, np.array([-1.0, 1])), VALUES.clip(-1, 1), SCALE | NETWORK_TERMS),
     "warped flow": (CHAIN, VALUES, SCALE | {("bounds", ONE): (2, 1), ("warp", ONE): (3, 1), ("tails", ONE): (3, 1)}),
     "quadratic spline": (CHAIN, VALUES, SCALE | {("quadratic", ONE): (23, 1)} | NETWORK_TERMS),
+    "index": (CHAIN, VALUES, SCALE | INDEX_TERMS | {("tails", ONE): (3, 1)}),
+    "mixing": (CHAIN, VALUES, SCALE | {("quadratic", ONE): (23, 1), ("mixing", LINE): (1, 1)}),
     "linear spline": (CHAIN, VALUES, SCALE | {("linear", ONE): (31, 1)}),
 }
 

@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
-splines = pytest.importorskip("nflows.transforms.splines")
+pytest.importorskip("nflows")
 
 from noiseid_flows import layers  # noqa: E402
-from noiseid_flows.flow import Chain  # noqa: E402
+from noiseid_flows.chain import Chain  # noqa: E402
 
 LAYERS = [
-    (layers.Scale(), 1),
-    (layers.SinhArcsinh(), 3),
-    (layers.Tamed(), 3),
-    (layers.Logit(-2, 3), 2),
-    (layers.QuadraticSpline(), layers.QuadraticSpline.size),
-    (layers.LinearSpline(), layers.LinearSpline.size),
+    (layers.Scale("slot"), 1),
+    (layers.SinhArcsinh("slot"), 3),
+    (layers.Tamed("slot"), 3),
+    (layers.Logit("slot", -2, 3), 2),
+    (layers.QuadraticSpline("slot"), layers.QuadraticSpline.size),
+    (layers.LinearSpline("slot"), layers.LinearSpline.size),
 ]
 INPUTS = torch.linspace(-6, 6, 1_200, dtype=torch.float64)
 
@@ -22,10 +22,14 @@ def parameters(size, columns, spread=0.7):
     return torch.from_numpy(np.random.default_rng(0).normal(0, spread, (size, columns)))
 
 
+def given(layer, raw):
+    return layers.Context({"slot": layer.prepare(raw)})
+
+
 @pytest.mark.parametrize("columns", [1, len(INPUTS)])
 @pytest.mark.parametrize(("layer", "size"), LAYERS)
 def test_a_layer_has_its_stated_slope_and_inverse(layer, size, columns):
-    inputs, context = INPUTS.clone().requires_grad_(), parameters(size, columns)
+    inputs, context = INPUTS.clone().requires_grad_(), given(layer, parameters(size, columns))
     outputs, log_slope = layer(inputs, context)
     (slope,) = torch.autograd.grad(outputs.sum(), inputs)
     assert torch.allclose(slope.log(), log_slope, atol=1e-7)
@@ -36,34 +40,27 @@ def test_a_layer_has_its_stated_slope_and_inverse(layer, size, columns):
 
 @pytest.mark.parametrize(("layer", "size"), LAYERS[:2] + LAYERS[-2:])
 def test_zero_parameters_give_the_identity(layer, size):
-    assert torch.allclose(layer(INPUTS, parameters(size, 1, spread=0))[0], INPUTS)
+    assert torch.allclose(layer(INPUTS, given(layer, parameters(size, 1, spread=0)))[0], INPUTS)
 
 
 @pytest.mark.parametrize(("layer", "size"), LAYERS[-2:])
 def test_a_spline_is_smooth_and_survives_extreme_parameters(layer, size):
     fine = torch.linspace(-5, 5, 200_001, dtype=torch.float64)
-    assert layer(fine, parameters(size, 1))[1].diff().abs().max() < 0.02
-    wild = parameters(size, len(INPUTS), spread=100)
+    assert layer(fine, given(layer, parameters(size, 1)))[1].diff().abs().max() < 0.02
+    wild = given(layer, parameters(size, len(INPUTS), spread=100))
     assert torch.allclose(layer.inverse(layer(INPUTS, wild)[0], wild)[0], INPUTS, atol=1e-6)
 
 
-def test_one_bin_at_a_time_is_nflows_whole_spline():
-    raw = parameters(layers.QuadraticSpline.size, len(INPUTS))
-    widths, heights, slopes = (3.5 * torch.tanh(raw.T / 3.5)).split(layers.BINS, dim=1)
-    least = {"min_bin_width": 0.005, "min_bin_height": 0.005, "min_derivative": 1e-12}
-    whole, _ = splines.unconstrained_rational_quadratic_spline(
-        INPUTS, widths, heights, slopes.exp().expm1().log(), tail_bound=layers.SPLINE_REACH, **least
-    )
-    assert torch.allclose(layers.QuadraticSpline()(INPUTS, raw)[0], whole)
-
-
-@pytest.mark.parametrize("layer", [layers.Scale(), layers.SinhArcsinh(), layers.Logit(-6, 6)], ids=type)
+@pytest.mark.parametrize(
+    "layer", [layers.Scale("slot"), layers.SinhArcsinh("slot"), layers.Logit("slot", -6, 6)], ids=type
+)
 def test_a_layer_is_precise_over_the_whole_range_that_it_admits(layer):
     """At the corners of that range and throughout it, wherever the output is one that a likelihood could favour."""
     low, high = np.array(layer.ranges, float).T[:, :, None]
     shares = np.random.default_rng(0).choice(np.linspace(0, 1, 9), (len(low), 20 * len(INPUTS)))
-    context = torch.from_numpy(low + (high - low) * shares)
-    assert layer.admits(context) and not layer.admits(context + 0.1) and not layer.admits(context - 0.1)
+    raw = low + (high - low) * shares
+    assert layer.admits(raw) and not layer.admits(raw + 0.1) and not layer.admits(raw - 0.1)
+    context = given(layer, torch.from_numpy(raw))
     inputs = INPUTS.repeat(20).requires_grad_()
     outputs, log_slope = layer(inputs, context)
     (slope,) = torch.autograd.grad(outputs.sum(), inputs)
@@ -80,7 +77,7 @@ def test_the_likelihood_is_nil_outside_that_range():
 
 @pytest.mark.parametrize(("layer", "size"), LAYERS)
 def test_few_rows_get_the_same_answers_as_many(layer, size):
-    context = parameters(size, 1)
+    context = given(layer, parameters(size, 1))
     assert len(INPUTS[::100]) < layers.MANY_ROWS <= len(INPUTS)
     for way in layer.forward, layer.inverse:
         few, _ = way(INPUTS[::100], context)

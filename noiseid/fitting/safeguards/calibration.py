@@ -15,7 +15,7 @@ from noiseid.fitting.safeguards.rising import Safeguard, Span, noise_span, predi
 from noiseid.model.distinct import positions
 from noiseid.model.errors import listing
 from noiseid.model.kind import Array, Columns
-from noiseid.model.mechanism import Mechanism, State, Training
+from noiseid.model.mechanism import Mechanism, State, Training, overfits
 
 MOST_ROUNDS = 6
 MAP_ERRORS = 0.9
@@ -158,7 +158,8 @@ def calibrate(
     Without `check_law`, only means are examined. If the mechanism is that of latent values, `as_recorded` gives the
     mechanism of the values as they were recorded.
     """
-    if not examiner.strata:
+    # One that overfits took its law from held-out rows, and its training rows would only narrow that.
+    if not examiner.strata or overfits(mechanism):
         return mechanism
     training = examiner.training
     for _ in range(MOST_ROUNDS):

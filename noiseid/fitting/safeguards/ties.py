@@ -240,7 +240,7 @@ def _within_ties(training: Training, flexible: bool, rng: np.random.Generator) -
     if counts.max() < WIDE * len(values) or not training.parents:
         return shares
     kinds = {**training.kinds, training.name: Kind("ordered", tuple(distinct.tolist()))}
-    probit = find_regressions().fit_ordered(replace(training, kinds=kinds), flexible)
+    probit = find_regressions().fit_ordered(replace(training, kinds=kinds), flexible, thorough=False)
     low, high = noise_span(probit, values, training.parents)
     return np.asarray(probit.score(training.parents, len(values)) + truncated_quantile(low, high, shares))
 
