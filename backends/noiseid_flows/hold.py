@@ -27,6 +27,8 @@ MOST_GROWTH = 600
 """Keeps that exponential finite."""
 LONG_TAIL = 5.0
 """A parent's tail that reaches this many spreads has too few rows to show a trend that a curved scale may magnify."""
+WIDE_LOG_SCALES = 7.0
+"""Scales whose limits are further apart than this differ a hundredfold in the data."""
 MIXES = 2_048
 UNSEEN_MIXES = 0.015
 """Parents are entangled if, mixed at random that many times, over this share are combinations unlike any row's."""
@@ -119,8 +121,8 @@ def with_hold(flow: Flow, training: Training) -> Mechanism:
     plain = not flow.link.curved and conditioner.slots.keys().isdisjoint(["warp", "bounds"])
     harmless = {"main", "product", "moderated"} if plain else {"main"}
     bent = any(basis.form not in harmless for basis, _ in conditioner.slots["location"])
-    # How far a tail reaches for some parents is then a guess, even where the parents are familiar.
-    reshaped = conditioner.varies("tails")
+    # Where one row's spread is a tail to another, how far it reaches is a guess even for familiar parents.
+    reshaped = "tails" in conditioner.slots and np.ptp(conditioner.limits.get("scale", 0)) > WIDE_LOG_SCALES
     magnified = reshaped or (not plain and conditioner.varies("scale"))
     if not bent and not magnified:
         return flow

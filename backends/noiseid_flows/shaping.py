@@ -17,16 +17,12 @@ from noiseid_regression.candidates import Slot
 from noiseid_regression.optimiser import Estimate
 from noiseid_regression.selection import Search
 
-TAILS = Slot(3, ("one",), penalty=0.7, optional=True)
-"""Its penalty draws the tails towards the normal's."""
-
 SPLINE_SIZES = {"quadratic": QuadraticSpline.size, "linear": LinearSpline.size}
 SPLINE_PENALTY = 1.5
 SPLINE_ROOM = 100
 SPLINE_SLOTS = {
     "quadratic": Slot(QuadraticSpline.size, (), SPLINE_PENALTY, optional=True),
     "mixing": Slot(1, ("line", "lines", "curve"), optional=True),
-    "tails": replace(TAILS, forms=()),
 }
 """A shift of the noise after the spline moves weight from one mode to the next."""
 SPLINE_GAIN = 15
@@ -81,7 +77,7 @@ def _spline_start(search: Search, estimate: Estimate, chain: Chain, family: str)
 def _mixture_start(search: Search, located: Estimate, best: Estimate, chain: Chain) -> Conditioner | None:
     """From two modes whose weights shift, if those are likelier than the best so far, with its warp or with none."""
     design = search.problem.design
-    if not design.parents or search.problem.late:
+    if not design.parents or best.terms.keys() == {LOCATION, SCALE} or search.problem.late:
         return None
     bases = [basis for basis, _ in located.conditioner.slots["location"]]
     features = np.concatenate([design[basis] for basis in bases])

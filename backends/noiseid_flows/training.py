@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from noiseid.fitting.conditioner import INNER_SLOTS, LOCATION, SCALE, Conditioner, SlotTerm
-from noiseid.fitting.encoding import ONE, Design, Parent, centre_and_spread, encode
+from noiseid.fitting.encoding import ONE, Design, NumericParent, Parent, centre_and_spread, encode
 from noiseid.fitting.link import Link, links
 from noiseid.fitting.safeguards.ties import spread_ties
 from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.mechanism import Training
 from noiseid_flows.chain import Chain
 from noiseid_flows.flow import Flow
-from noiseid_flows.shaping import TAILS, best_shape, fixed_spline
+from noiseid_flows.shaping import best_shape, fixed_spline
 from noiseid_flows.starts import NARROW, Start, starts
 from noiseid_regression.boosting import Losses, Objective
 from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
 from noiseid_regression.network import try_network
 from noiseid_regression.optimiser import Estimate, FitProblem, deadline_of, shuffled
-from noiseid_regression.regression import regress
+from noiseid_regression.regression import LOGARITHM_COST, regress
 from noiseid_regression.selection import SEARCH_ROWS, Search
 from noiseid_regression.single_index import try_index
 
@@ -34,9 +35,9 @@ AFFINE_SLOTS = {
 SHAPING_SLOTS = {
     "bounds": Slot(2, (), penalty=0.05, optional=True),
     "warp": Slot(3, ("one",), penalty=0.5, optional=True),
-    "tails": TAILS,
+    "tails": Slot(3, ("one",), penalty=0.7, optional=True),
 }
-"""A flow of no fixed family may have these. The warp's penalty draws it towards the identity."""
+"""A flow of no fixed family may have these. Their penalties draw the warp and the tails towards the identity."""
 SKEW_AND_TAILS = SlotTerm("tails", ONE)
 
 RACE_ROWS = 2_048
@@ -53,7 +54,6 @@ VERY_HEAVY_RESIDUAL = 100
 VERY_HEAVY_TAILS = (0.0, -1.0, 1.5)
 """With a residual of over that many scales, a second such layer starts from these, which have a wider core."""
 
-LOGS = False
 HUBER_SPREADS = 2.0
 """For trees, a residual's loss turns from square to straight about here."""
 
@@ -102,7 +102,7 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     training.progress(PROGRESS["shaped"])
 
     search, estimate = search.carry(estimate, whole)
-    if family is None:
+    if family is None and not _simplest(estimate):
         objective = _unexplained(start.chain, search.problem.values, search.outputs(estimate))
         search, estimate = search.try_trees(estimate, objective, training.seed)
     conditioner = _with_bessel_correction(search.finish(estimate, whole), estimate, design.rows)
@@ -122,24 +122,48 @@ def _best_attempt(
     slots = AFFINE_SLOTS if family else AFFINE_SLOTS | SHAPING_SLOTS
     attempts = []
     for start in starts(options, Design.of(parents, sample, rows), values, guessing=family is None):
-        search, located = _located(start, parents, sample, values[:rows], slots, deadline)
-        grown = search.grow(try_index(search, located, training.seed), RACE_ROUNDS)
+        locate = partial(_located, start, parents, sample, values[:rows], slots, deadline)
+        search, located = locate(logs=True)
+        if _bends_a_logarithm(located):  # which may then only have stood in for a curve
+            plain_search, plain = locate(logs=False)
+            if plain_search.log_posterior(plain) > search.log_posterior(located) - LOGARITHM_COST:
+                search, located = plain_search, plain
+        grown = search.grow(located, RACE_ROUNDS)
+        indexed = try_index(search, located, training.seed)
+        if indexed is not located:
+            grown = search.best(grown, search.grow(indexed, RACE_ROUNDS))
         log_posterior = search.log_posterior(grown) + start.link.log_slope(values[:rows]).sum()
         if wide and start.link.curved:
             log_posterior -= CURVED_HANDICAP * rows
         attempts.append(Attempt(log_posterior, start, search, located, grown))
-        simplest = grown.terms.keys() == {LOCATION, SCALE}
-        if simplest or search.problem.late:
+        if _simplest(grown) or search.problem.late:
             break
     return max(attempts, key=lambda attempt: attempt.log_posterior)
 
 
+def _simplest(estimate: Estimate) -> bool:
+    """Whether it is a straight line with normal noise."""
+    return estimate.terms.keys() == {LOCATION, SCALE}
+
+
+def _bends_a_logarithm(estimate: Estimate) -> bool:
+    parents = estimate.conditioner.parents
+    curved = [parents[basis.first] for _, basis in estimate.terms if basis.form in ("curve", "ripple")]
+    return any(isinstance(parent, NumericParent) and parent.least is not None for parent in curved)
+
+
 def _located(
-    start: Start, parents: tuple[Parent, ...], sample: Columns, values: Array, slots: dict[str, Slot], deadline: float
+    start: Start,
+    parents: tuple[Parent, ...],
+    sample: Columns,
+    values: Array,
+    slots: dict[str, Slot],
+    deadline: float,
+    logs: bool,
 ) -> tuple[Search, Estimate]:
     """From a regression on the start's scale."""
     on_scale, _ = start.apply(values)
-    line = regress(parents, sample, on_scale, logs=start.link.curved or LOGS)
+    line = regress(parents, sample, on_scale, logs=logs)
     weights = {LOCATION: line.weights[None], SCALE: np.log([[line.scale]])}
     for slot, guess in start.guess.items():
         weights[SlotTerm(slot, ONE)] = guess

@@ -86,15 +86,23 @@ def _full(estimate: Estimate) -> bool:
 
 
 def _with_network(old: Conditioner, design: Design, inputs: set[int], rng: np.random.Generator) -> Conditioner:
-    """A conditioner in which a hidden layer mimics and replaces the location's bends in these parents."""
+    """A conditioner in which a hidden layer mimics and replaces the location's bends in the parents that interact.
+
+    The other inputs keep their curves, and start with no weight.
+    """
+    bases = [basis for basis, _ in old.slots["location"]]
+    interacting = {parent for basis in bases if len(basis.parents) > 1 for parent in basis.parents} & inputs
+    replaced = inputs if not interacting or any(basis.form == "moderated" for basis in bases) else interacting
     kept = {}
     bends = np.zeros(design.rows)
     for (slot, basis), own in old.weights.items():
-        if slot == "location" and basis.form in BENDS and basis.parents <= inputs:
+        if slot == "location" and basis.form in BENDS and basis.parents <= replaced:
             bends += own[0] @ design[basis]
         else:
             kept[SlotTerm(slot, basis)] = own
-    hidden = _hidden_layer(design, inputs, HIDDEN.size, rng)
+    hidden = _hidden_layer(design, replaced, HIDDEN.size, rng)
+    for parent in sorted(inputs - replaced):
+        hidden[SlotTerm("hidden", Basis("line", parent))] = np.zeros((HIDDEN.size, design.parents[parent].width))
     activations = Conditioner(old.parents, hidden).forward(design).features(NETWORK)
     weights, _ = mimic({NETWORK: activations, MAIN: design[MAIN]}, bends)
     weights[LOCATION] += kept[LOCATION]

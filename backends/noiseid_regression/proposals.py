@@ -30,6 +30,8 @@ MOST_ADDITIONS = 10
 """In one round."""
 GAIN_RATIO = 30
 """A term is added along with the best one unless that should gain over this many times as much."""
+GAIN_DISCOUNTS = {"curve": 0.9, "ripple": 0.9, "varying": 0.5}
+"""Where much is left to explain, a flexible basis outscores a simple one that would do as well. These offset that."""
 LEAST_POSTERIOR_VARIANCE = 1e-100
 """Keeps a division defined."""
 
@@ -147,7 +149,9 @@ def _forward_selection(
                 proposals[term] = Proposal(gain - cost(term), penalty)
         if not proposals:
             break
-        best, proposal = max(proposals.items(), key=lambda item: item[1].gain)
+        best, proposal = max(
+            proposals.items(), key=lambda item: GAIN_DISCOUNTS.get(item[0].basis.form, 1) * item[1].gain
+        )
         chosen[best] = proposal
         least_gain = max(least_gain, proposal.gain / GAIN_RATIO)
 

@@ -65,7 +65,9 @@ def least_squares(gram: Array, moments: Array) -> Array:
     return np.asarray(first + np.linalg.solve(ridged, moments - gram @ first))
 
 
-def regress(parents: tuple[Parent, ...], columns: Columns, target: Array, robust: bool = True, logs: bool = True) -> Regression:
+def regress(
+    parents: tuple[Parent, ...], columns: Columns, target: Array, robust: bool = True, logs: bool = True
+) -> Regression:
     """Least squares, or if `robust`, Student's t where likelier. With `logs`, a parent is logged if that fits better.
 
     >>> x = np.arange(1.0, 50)

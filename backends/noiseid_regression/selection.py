@@ -34,10 +34,10 @@ FINAL_STEPS = 2
 """On all the rows."""
 
 # The prior over structures, as minus the log of a term's prior odds.
-TERM_COST = 1.0
+TERM_COST = 1.5
 """Of any optional term. Each parent that it names adds the log of the number of parents."""
-VARYING_COST = 4
-"""The further cost of a varying coefficient."""
+FORM_COSTS = {"varying": 4, "lines": 2, "moderated": 2, "exponential": 8}
+"""The further cost of some forms. An exponential fixes its index's scale, so it gives some of the bonus back."""
 SYMMETRY_BONUS = 12.0
 """For a network or an index. Laplace's method sees one mode, and reordered or rescaled weights give many more."""
 
@@ -73,10 +73,7 @@ class Search:
         if term.basis == NETWORK:
             return -SYMMETRY_BONUS
         rivals = max(len(self.problem.design.parents), 1)
-        cost = TERM_COST + math.log(rivals) * len(term.basis.parents)
-        if term.basis.form == "varying":
-            cost += VARYING_COST
-        return cost
+        return TERM_COST + math.log(rivals) * len(term.basis.parents) + FORM_COSTS.get(term.basis.form, 0)
 
     def log_posterior(self, estimate: Estimate | None) -> float:
         """Of the estimate's structure, up to a constant."""
@@ -146,6 +143,7 @@ class Search:
             bends_index = term.slot == "location" and len(conditioner.parents) in term.basis.parents
             if constant or bends_index or term.slot == "index":
                 needed.add(term)
+            needed.update(_simpler(term))
         costs = {term: self.prior_cost(term) for term in estimate.terms if term not in needed}
         return {term: cost for term, cost in costs.items() if cost > 0}
 
@@ -154,13 +152,11 @@ class Search:
     ) -> Estimate | None:
         """With these terms, each with its penalty and with the simpler terms that it refines."""
         penalties = dict(terms)
-        for slot, basis in terms:
-            if basis.form == "varying":
-                penalties.setdefault(SlotTerm(slot, Basis("product", *sorted(basis.parents))), SIMPLER_TERM_PENALTY)
-            elif basis.form == "curve" and slot != "location":
-                penalties.setdefault(SlotTerm(slot, Basis("line", basis.first)), SIMPLER_TERM_PENALTY)
-            if slot != "location":
-                penalties.setdefault(SlotTerm(slot, ONE), self._slot(slot).penalty)
+        for term in terms:
+            for simpler in _simpler(term):
+                penalties.setdefault(simpler, SIMPLER_TERM_PENALTY)
+            if term.slot != "location":
+                penalties.setdefault(SlotTerm(term.slot, ONE), self._slot(term.slot).penalty)
 
         one_row = kept.forward(self.problem.design.head(1))
         weights = dict(kept.weights)
@@ -215,3 +211,13 @@ class Search:
             margin = LIMIT_MARGIN * (high - low)
             limits[slot] = np.stack([low - margin, high + margin])
         return limits
+
+
+def _simpler(term: SlotTerm) -> list[SlotTerm]:
+    """The straight term that this one bends, if the location's main effects are not that. It comes and stays too."""
+    slot, basis = term
+    if basis.form == "varying":
+        return [SlotTerm(slot, Basis("product", *sorted(basis.parents)))]
+    if basis.form == "curve" and slot != "location":
+        return [SlotTerm(slot, Basis("line", basis.first))]
+    return []

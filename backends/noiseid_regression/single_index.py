@@ -97,9 +97,7 @@ def _directions(old: Conditioner, moderator: int, rng: np.random.Generator) -> l
     return [main, main * (owners != moderator), *rng.normal(size=(RANDOM_DIRECTIONS, len(main)))]
 
 
-def _start(
-    design: Design, direction: Array, bases: list[Basis], wanted: Array
-) -> tuple[dict[SlotTerm, Array], float]:
+def _start(design: Design, direction: Array, bases: list[Basis], wanted: Array) -> tuple[dict[SlotTerm, Array], float]:
     """The index in this direction, with the weights of these bases; and how far they miss."""
     sums = direction @ design[LINES]
     spread = sums.std() or 1

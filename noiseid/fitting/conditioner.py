@@ -130,7 +130,8 @@ class Conditioner:
     def describe(self, slot: str) -> str:
         """What the slot depends on, and how."""
         straight = self._names(slot, "line", "product")
-        if SlotTerm(slot, MAIN) in self.weights or SlotTerm(slot, LINES) in self.weights:
+        indexed = slot == "location" and "index" in self.slots
+        if indexed or SlotTerm(slot, MAIN) in self.weights or SlotTerm(slot, LINES) in self.weights:
             straight = list(dict.fromkeys([*map(str, self.parents), *straight]))
         curved = dict.fromkeys(self._names(slot, "curve", "ripple", "varying", "exponential"))
         parts = []

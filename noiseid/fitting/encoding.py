@@ -299,7 +299,7 @@ def _products(left: Array, right: Array) -> Array:
     return np.asarray(left[:, None] * right).reshape(len(left) * len(right), left.shape[1])
 
 
-INDEX = NumericParent("an index of all parents", 0, 1, np.linspace(-2.7, 2.7, KNOTS).tolist())
+INDEX = NumericParent("their index", 0, 1, np.linspace(-2.7, 2.7, KNOTS).tolist())
 """A weighted sum of the parents, which a conditioner may learn and then treat as one more parent."""
 
 

@@ -99,7 +99,7 @@ def by_noiseid(table, train, test, backend):
     seconds = time.process_time() - start
     if table.label:
         return -model.log_prob(test)[outcome].to_numpy(), seconds
-    law = model.distribution(test[parents], targets=outcome)
+    law = model.distribution(test, targets=outcome, hidden=outcome)
     return crps(np.column_stack([law.quantile(outcome, rank) for rank in RANKS]), test[outcome]), seconds
 
 

@@ -45,7 +45,7 @@ def error(equation, **options):
         (lambda x: x * W + E, "flow: location linear in W, X and W*X; normal noise", 0.02),
         (lambda x: x + np.exp(x / 2) * E, "; scale linear in X; normal noise", 0.03),
         (lambda x: np.sin(2 * x) + E / 3, "curved in X; normal noise", 0.07),
-        (lambda x: 4 * expit(2 * x + 2 * W) + E / 4, "curved in an index of all parents", 0.03),
+        (lambda x: 4 * expit(2 * x + 2 * W) + E / 4, "curved in their index", 0.03),
         (lambda x: 3 * np.tanh(2 * x + W) * np.tanh(2 * W - x) + E / 4, "a network of W and X", 0.06),
         (lambda x: (x + W + E / 2) ** 3, "flow: warp; location linear in W and X; normal noise", 0.3),
         (lambda x: 64 + 191 * expit(x + E / 2), "learnt bounds", 0.02),

@@ -58,7 +58,7 @@ def test_many_weak_interactions_are_one_block(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_weak_cause_keeps_its_effect_beside_an_index(seed):
     table, x, rng = study(seed, 3_000, 6)
-    table["Y"] = 0.15 * table["T"] + 2 * np.tanh(x.sum(axis=1) / 2) + rng.normal(0, 0.5, len(table))
+    table["Y"] = 0.15 * table["T"] + abs(x.sum(axis=1) + 1) + rng.normal(0, 0.5, len(table))
     model = fit(table)
     assert "index" in str(model.mechanisms["Y"])
     assert model.effect(table, do="T = 1", versus="T = 0").mean().mean() == pytest.approx(0.15, abs=0.06)
