@@ -121,8 +121,9 @@ def with_hold(flow: Flow, training: Training) -> Mechanism:
     plain = not flow.link.curved and conditioner.slots.keys().isdisjoint(["warp", "bounds"])
     harmless = {"main", "product", "moderated"} if plain else {"main"}
     bent = any(basis.form not in harmless for basis, _ in conditioner.slots["location"])
-    # Where one row's spread is a tail to another, how far it reaches is a guess even for familiar parents.
-    reshaped = "tails" in conditioner.slots and np.ptp(conditioner.limits.get("scale", 0)) > WIDE_LOG_SCALES
+    # How far a tail reaches for some parents is then a guess, even where the parents are familiar.
+    unlike_scales = np.ptp(conditioner.limits.get("scale", 0)) > WIDE_LOG_SCALES
+    reshaped = conditioner.varies("tails") or ("tails" in conditioner.slots and unlike_scales)
     magnified = reshaped or (not plain and conditioner.varies("scale"))
     if not bent and not magnified:
         return flow

@@ -1,4 +1,4 @@
-"""Give a flow's noise its shape: skew and tails, or a spline and the weights of its modes."""
+"""Give a flow's noise its shape: tails that depend on the parents, or a spline and the weights of its modes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from noiseid_flows.modes import two_modes
 from noiseid_regression.candidates import Slot
 from noiseid_regression.optimiser import Estimate
 from noiseid_regression.selection import Search
+
+VARYING_TAILS = ("one", "line", "curve")
+"""Once the rest is grown, the skew and tails may take these forms."""
 
 SPLINE_SIZES = {"quadratic": QuadraticSpline.size, "linear": LinearSpline.size}
 SPLINE_PENALTY = 1.5
@@ -50,8 +53,9 @@ def fixed_spline(search: Search, estimate: Estimate, chain: Chain, family: str) 
 
 def best_shape(search: Search, located: Estimate, estimate: Estimate, chain: Chain) -> tuple[Search, Estimate]:
     """Whichever shape is most probable. `located` is the estimate before all but its location was grown."""
-    estimate = search.grow(estimate)
     splined = replace(search, slots={**search.slots, **SPLINE_SLOTS})
+    search = replace(search, slots={**search.slots, "tails": replace(search.slots["tails"], forms=VARYING_TAILS)})
+    estimate = search.grow(estimate)
     noise, _ = chain.forward(search.problem.values, estimate.conditioner(search.problem.design))
     best = estimate
     if _histogram_gain(noise) > SPLINE_GAIN:

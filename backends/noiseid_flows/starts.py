@@ -15,8 +15,6 @@ from noiseid_flows.chain import Chain
 from noiseid_regression.candidates import candidate_bases
 from noiseid_regression.regression import LEAST_SCALE, least_squares
 
-NARROW = 6
-"""A design with more features than this is wide."""
 DISTANT = 4.0
 LOG_GAPS = (-4.0, -1.5, DISTANT)
 """The guesses at the log of the gap between the data and a learnt bound: close, near, and as good as none."""
@@ -75,8 +73,6 @@ def starts(links: list[Link], design: Design, values: Array, guessing: bool) -> 
     scores = _rough_scores(candidates, design, values[: design.rows])
     # Each link is worth a full search, and so is the best guess.
     shortlist = {*range(len(links)), int(scores.argmax())}
-    if design.width > NARROW and candidates[int(scores.argmax())].guess:
-        shortlist.discard(0)  # a search is dear then, and one from the guess can drop it again
     ranked = sorted(shortlist, key=lambda at: -scores[at])
     return [candidates[at] for at in ranked if scores[at] >= scores[0]]
 

@@ -18,7 +18,7 @@ from noiseid.model.mechanism import Training
 from noiseid_flows.chain import Chain
 from noiseid_flows.flow import Flow
 from noiseid_flows.shaping import best_shape, fixed_spline
-from noiseid_flows.starts import NARROW, Start, starts
+from noiseid_flows.starts import Start, starts
 from noiseid_regression.boosting import Losses, Objective
 from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
 from noiseid_regression.network import try_network
@@ -40,13 +40,15 @@ SHAPING_SLOTS = {
 """A flow of no fixed family may have these. Their penalties draw the warp and the tails towards the identity."""
 SKEW_AND_TAILS = SlotTerm("tails", ONE)
 
+NARROW = 6
+"""A design with more features than this is wide."""
 RACE_ROWS = 2_048
 WIDE_RACE_ROWS = 1_024
 RACE_ROUNDS = 2
 """The starts are compared on so many rows, after this many rounds of search beyond the location's."""
 
 CURVED_HANDICAP = 0.04
-"""For each row of a wide table. So early, a logarithm also gains by mimicking interactions yet to be found."""
+"""For each row of a wide table. So early, a logarithm or logit also gains by mimicking interactions yet to be found."""
 
 HEAVY_TAILS = (0.0, -1.0, 0.0)
 """The parameters from which the tails start if the regression found them heavy."""
@@ -133,7 +135,7 @@ def _best_attempt(
         if indexed is not located:
             grown = search.best(grown, search.grow(indexed, RACE_ROUNDS))
         log_posterior = search.log_posterior(grown) + start.link.log_slope(values[:rows]).sum()
-        if wide and start.link.curved:
+        if wide and (start.link.curved or "bounds" in grown.conditioner.slots):
             log_posterior -= CURVED_HANDICAP * rows
         attempts.append(Attempt(log_posterior, start, search, located, grown))
         if _simplest(grown) or search.problem.late:
