@@ -56,6 +56,14 @@ VERY_HEAVY_RESIDUAL = 100
 VERY_HEAVY_TAILS = (0.0, -1.0, 1.5)
 """With a residual of over that many scales, a second such layer starts from these, which have a wider core."""
 
+EXACT_MISS = 0.005
+EXCEPTIONAL_MISS = 0.2
+MANY_EXCEPTIONS = 0.05
+"""In spreads, the misses of a rule and of an exception to it; and the share of exceptions that needs explaining."""
+BLUR = 0.04
+"""The values are then blurred by this much of their spread."""
+
+UP_TO_LOCATION = {"bounds", "warp", "location"}
 HUBER_SPREADS = 2.0
 """For trees, a residual's loss turns from square to straight about here."""
 
@@ -84,8 +92,13 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     kind = training.kinds[training.name]
     columns, recorded = shuffled(training)
     options = links(recorded, kind)
-    values = spread_ties(recorded, options[0], np.random.default_rng(training.seed))
-    _, start, search, located, grown = _best_attempt(training, options, columns, values, family)
+    rng = np.random.default_rng(training.seed)
+    values = spread_ties(recorded, options[0], rng)
+    attempt = _best_attempt(training, options, columns, values, family)
+    if _blind_to_exceptions(attempt):
+        values = _blurred(values, options[0], rng)
+        attempt = _best_attempt(training, options, columns, values, family)
+    _, start, search, located, grown = attempt
     training.progress(PROGRESS["started"])
 
     design = Design.of(grown.conditioner.parents, columns, len(values))
@@ -143,6 +156,21 @@ def _best_attempt(
     return max(attempts, key=lambda attempt: attempt.log_posterior)
 
 
+def _blind_to_exceptions(attempt: Attempt) -> bool:
+    """Whether most rows follow a rule almost exactly, so that all the others pass for outliers and go unexplained."""
+    chain = attempt.start.chain
+    problem = attempt.search.problem
+    outputs = attempt.search.outputs(attempt.grown)
+    misses, _ = chain.forward(problem.values, {slot: outputs[slot] for slot in outputs.keys() & UP_TO_LOCATION})
+    return bool(np.median(abs(misses)) < EXACT_MISS and np.mean(abs(misses) > EXCEPTIONAL_MISS) > MANY_EXCEPTIONS)
+
+
+def _blurred(values: Array, link: Link, rng: np.random.Generator) -> Array:
+    """With a little noise, which takes none halfway to a bound."""
+    room = np.minimum(values - link.low, link.high - values) / 2
+    return np.asarray(values + np.clip(BLUR * link.spread * rng.normal(size=len(values)), -room, room))
+
+
 def _simplest(estimate: Estimate) -> bool:
     """Whether it is a straight line with normal noise."""
     return estimate.terms.keys() == {LOCATION, SCALE}
@@ -181,7 +209,7 @@ def _located(
 
 def _unexplained(chain: Chain, values: Array, outputs: dict[str, Array]) -> Objective:
     """For trees that add to the location: the pseudo-Huber loss, on which no outlier pulls hard."""
-    up_to_scale = {slot: each for slot, each in outputs.items() if slot in ("bounds", "warp", "location", "scale")}
+    up_to_scale = {slot: outputs[slot] for slot in outputs.keys() & {*UP_TO_LOCATION, "scale"}}
     standard, _ = chain.forward(values, up_to_scale)
     centre, spread = centre_and_spread(standard)
     scale = np.exp(outputs["scale"])

@@ -237,3 +237,4 @@ def test_an_exact_rule_with_exceptions_has_no_absurd_quantile(seed):
     rows = pd.DataFrame({"x": x, "w": w, "s": smoker, "y": 10 + 3 * x + smoker * (14 + 19 * (w > 0)) + extra})
     law = fit(rows).distribution(rows.drop(columns="y"), do={}, targets="y", hidden="y")
     assert law.quantile(0.99).max() < 3 * rows.y.max()
+    assert abs(law.quantile(0.5) - (rows.y - extra))[smoker].mean() < 2.5  # the step in w is 19
