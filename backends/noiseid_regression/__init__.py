@@ -1,4 +1,4 @@
-"""Regressions that need only numpy and scipy, and the optimiser and structure search that fit them.
+"""Regressions that need no torch, and the optimiser and structure search that fit them.
 
 `regressions` serves every `ScalarBackend`, and `linear.backend` is the backend "linear". The flows use the search too.
 """

@@ -83,12 +83,12 @@ def halved(scores: Array) -> Array:
 def boost(design: Design, start: Array, objective: Objective, seed: int, deadline: float) -> Boosted | None:
     """Trees to add to the outputs `start`, unless they gain too little."""
     outputs, rows = start.shape
-    if outputs > MOST_OUTPUTS or not design.parents or time.monotonic() > deadline:
+    if rows < FEWEST_ROWS or outputs > MOST_OUTPUTS or not design.parents or time.monotonic() > deadline:
         return None
     orders = _level_orders(design, start[0])
     features = split_values(orders, design.read).T
     pilot = _Run(features, outputs, objective, seed)
-    if rows < FEWEST_ROWS or not pilot.gains(PILOT_ROUNDS, deadline):
+    if not pilot.gains(PILOT_ROUNDS, deadline):
         return None
 
     # Splits on a parent that has nothing to add would only blur each unit's response to it.
@@ -218,5 +218,7 @@ def _forest(texts: Sequence[str], orders: Sequence[Array], outputs: int) -> Fore
 
     real = children[0] != 0
     left, right = sides[:, real].astype(np.uint32)
-    splits = Splits(real.nonzero()[0], field("split_feature", int)[real], field("threshold", float)[real], left, right)
-    return Forest(orders, splits, field("leaf_value", float).reshape(outputs, -1, MOST_LEAVES) / len(texts))
+    parents = field("split_feature", np.int32)[real]
+    splits = Splits(real.nonzero()[0].astype(np.int32), parents, field("threshold", float)[real], left, right)
+    leaves = field("leaf_value", float)[:, : real.sum(axis=1).max() + 1]
+    return Forest(orders, splits, leaves.reshape(outputs, -1, leaves.shape[1]) / len(texts))

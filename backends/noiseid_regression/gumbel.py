@@ -113,7 +113,7 @@ def softmax(scores: Array) -> Array:
 
 
 def fit_gumbel(training: Training, flexible: bool) -> GumbelMax:
-    """Fit the scores. They are linear unless `flexible` lets the data ask for curves and products."""
+    """Fit the scores. They are linear unless `flexible` lets the data ask for curves, products and trees."""
     levels = training.kinds[training.name].levels
     columns, values = shuffled(training)
     design = Design.of(encode(columns, training.kinds), columns, len(values))

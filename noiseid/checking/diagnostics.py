@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from noiseid.checking.dependence import (
 from noiseid.fitting.backends import find
 from noiseid.fitting.refits import held_out
 from noiseid.model.kind import Array, Columns, Kind
-from noiseid.model.mechanism import Backend, Mechanism, Training, untied
+from noiseid.model.mechanism import Backend, Mechanism, Training, overfits, untied
 from noiseid.model.numbers import close
 from noiseid.model.posterior import Posterior
 
@@ -95,6 +96,8 @@ def diagnose(mechanism: Mechanism, data: Training, backend: Backend | None, trai
     ranks = noise_ranks(mechanism, data, rounded=fitted)
     if ranks is None:
         return found
+    if backend and overfits(mechanism) and rows == trained_on:  # its own rows have less noise than it expects
+        ranks = held_out(backend, data, partial(noise_ranks, rounded=True))
     moments = polynomials(ranks)
     calibration = _calibration(ranks, moments, inflation) if has_laws else UNTESTED
     independence = dependence(centred(moments[:, :NOISE_FEATURES]), data.parents, inflation)

@@ -55,7 +55,7 @@ class Forest:
     """For each parent with levels, each level's place. It is empty for a number."""
     splits: Splits
     leaves: Array
-    """Their values, of shape (outputs, trees for each, MOST_LEAVES). The trees are numbered in that order."""
+    """Their values, of shape (outputs, trees for each, leaves). The trees are numbered in that order."""
 
     @cached_property
     def _lookups(self) -> dict[int, _Lookup]:
@@ -85,13 +85,13 @@ class Forest:
         return np.asarray(np.concatenate(sums).T[:, new.cumsum() - 1])
 
     def _sums(self, cells: Array) -> Array:
-        outputs, trees, _ = self.leaves.shape
+        outputs, trees, leaves = self.leaves.shape
         left_open = np.full((cells.shape[1], outputs * trees), EVERY_LEAF)
         for lookup, cell in zip(self._lookups.values(), cells, strict=True):
             left_open &= lookup.open_leaves[cell]
         # A tree's own leaf is the lowest bit, since those that it lacks stay open.
         leaf = np.bitwise_count(~left_open & (left_open - np.uint32(1)))
-        values = self.leaves.take(leaf + MOST_LEAVES * np.arange(outputs * trees))
+        values = self.leaves.take(leaf + leaves * np.arange(outputs * trees))
         return np.asarray(values.reshape(len(values), outputs, trees).sum(axis=2))
 
     def state(self) -> State:

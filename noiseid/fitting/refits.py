@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,16 +33,19 @@ def _deal(source: Array, parts: int, rng: np.random.Generator) -> Array:
     return np.asarray(rng.permutation(len(distinct))[which] % parts)
 
 
-def held_out(backend: Backend, training: Training) -> Array:
-    """Each row's log-likelihood under a fit that did not see it, by cross-validation."""
+def _log_probs(mechanism: Mechanism, unseen: Training) -> Array:
+    return mechanism.log_prob(unseen.values, unseen.parents)
+
+
+def held_out(backend: Backend, training: Training, figure: Callable[[Mechanism, Training], Any] = _log_probs) -> Array:
+    """Each row's figure, by default its log-likelihood, under a fit that did not see it: cross-validation."""
     source = originals({**training.parents, training.name: training.values}, training.kinds)
     folds = _deal(source, FOLDS, np.random.default_rng(training.seed))
-    logs = np.empty(len(folds))
+    figures = np.empty(len(folds))
     for fold in range(FOLDS):
         mechanism = backend.fit(training.part(folds != fold))
-        unseen = training.part(folds == fold)
-        logs[folds == fold] = mechanism.log_prob(unseen.values, unseen.parents)
-    return logs
+        figures[folds == fold] = figure(mechanism, training.part(folds == fold))
+    return figures
 
 
 def halves(

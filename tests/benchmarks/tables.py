@@ -78,8 +78,9 @@ def splits(table):
     for third in range(3 if len(rows) < SMALL_ROWS else 1):
         held = rows.index % 3 == third
         train = rows[~held]
-        known = rows[labels].isin({name: train[name].unique() for name in labels}).all(axis=1)
-        yield train.reset_index(drop=True), rows[held & known].reset_index(drop=True)
+        for name in labels:  # a level that no training row has cannot be scored
+            held = held & rows[name].isin(train[name])
+        yield train.reset_index(drop=True), rows[held].reset_index(drop=True)
 
 
 def crps(quantiles, values):

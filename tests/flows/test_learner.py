@@ -104,8 +104,13 @@ def test_a_model_with_trees_is_the_same_again_and_opens_without_lightgbm(boosted
     assert float(run.stdout) == pytest.approx(expected[0], rel=1e-12)
 
 
-def test_a_right_model_with_trees_passes_its_check_on_its_training_rows(boosted):
-    assert ni.check(boosted, calendar(1, 3_000)[0], do="X").passed
+def test_a_sound_model_with_trees_is_not_called_miscalibrated_on_its_training_rows():
+    a, b, c, e = np.random.default_rng(0).normal(size=(4, 2_000))
+    steps = 2 * (a > 0) * (b > 0) + 1.5 * (c > 0.5) * (a < 0.3) + 0.7 * np.sign(b * c)
+    rows = pd.DataFrame({"a": a, "b": b, "c": c, "Y": steps + 0.3 * e})
+    model = fit(rows)
+    assert "trees" in str(model.mechanisms["Y"])
+    assert "miscalibrated" not in str(ni.check(model, rows, do="a"))
 
 
 @pytest.mark.parametrize("levels", [["no", "yes"], ["a", "b", "c"]])
