@@ -112,7 +112,8 @@ def boosted(features, values, new, **objective):
     least_rows = int(np.clip(len(values) // 100, 3, 20))
     trials = []
     for leaves in 4, 24:
-        settings = {"num_leaves": leaves, "min_data_in_leaf": least_rows, "lambda_l2": 1, "verbose": -1, **objective}
+        settings = {"num_leaves": leaves, "min_data_in_leaf": least_rows, "min_data_per_group": 10, "lambda_l2": 1}
+        settings |= {"verbose": -1, **objective}
         stop = lightgbm.early_stopping(15, verbose=False)
         dataset = lightgbm.Dataset(features, values)
         found = lightgbm.cv(settings, dataset, 400, folds, callbacks=[stop], return_cvbooster=True)
