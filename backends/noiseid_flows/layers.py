@@ -30,6 +30,7 @@ MOST_LAYER_EXPONENT = 300
 MANY_ROWS = 1_024
 """From here on, the arithmetic takes longer than the calls."""
 TAMED_EDGE = 4.0
+NO_SLOPE = torch.zeros((), dtype=torch.float64, device="cpu")
 
 BINS = 8
 SPLINE_REACH = 4.0
@@ -77,14 +78,14 @@ class Layer(Transform, ABC):  # type: ignore[misc]
     @abstractmethod
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor: ...
 
-    def forward(self, inputs: Tensor, context: Context) -> tuple[Tensor, Tensor | float]:
+    def forward(self, inputs: Tensor, context: Context) -> Result:
         outputs, log_slope = self.transform(inputs, context.parameters[self.slot])
-        return outputs, log_slope() if context.slopes else 0.0
+        return outputs, log_slope() if context.slopes else NO_SLOPE
 
-    def inverse(self, inputs: Tensor, context: Context) -> tuple[Tensor, Tensor | float]:
+    def inverse(self, inputs: Tensor, context: Context) -> Result:
         outputs = self.undo(inputs, context.parameters[self.slot])
         if not context.slopes:
-            return outputs, 0.0
+            return outputs, NO_SLOPE
         _, log_slope = self.forward(outputs, context)
         return outputs, -log_slope
 
@@ -97,7 +98,7 @@ class Shift(Layer):
 
     def transform(self, inputs: Tensor, prepared: Prepared) -> LazyResult:
         (location,) = prepared
-        return inputs - location, lambda: inputs.new_zeros(())
+        return inputs - location, lambda: NO_SLOPE
 
     def undo(self, outputs: Tensor, prepared: Prepared) -> Tensor:
         (location,) = prepared

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -117,7 +118,7 @@ class World:
     redrawn: frozenset[str] = frozenset()
     """The noises that are drawn afresh. Every other noise is the unit's own."""
 
-    @cached_property
+    @property
     def factual(self) -> bool:
         return not (self.actions or self.edges or self.redrawn)
 
@@ -175,7 +176,7 @@ class World:
     @cached_property
     def _checksum(self) -> int:
         """Unlike the hash of a text it is the same in every process, so it can be pickled."""
-        return zlib.crc32(repr((sorted(self.actions), sorted(self.edges), sorted(self.redrawn))).encode())
+        return zlib.crc32("".join(sorted(chain(self.actions, self.redrawn, *self.edges))).encode(errors="replace"))
 
 
 FACTUAL = World()
@@ -220,23 +221,23 @@ class Query:
         """These variables in one world."""
         return cls(world, {name: Ref(name, world) for name in targets})
 
-    @cached_property
+    @property
     def targets(self) -> tuple[str, ...]:
         return tuple(self.outputs)
 
-    def _parts(self) -> Iterator[Output]:
+    def _parts(self) -> list[Output]:
         parts = list(self.outputs.values())
         for part in parts:
-            yield part
             if isinstance(part, Quantity):
                 parts += part.inputs.values()
+        return parts
 
-    @cached_property
+    @property
     def variables(self) -> list[Ref]:
         """Those that the outputs read."""
         return [part for part in self._parts() if isinstance(part, Ref)]
 
-    @cached_property
+    @property
     def noises(self) -> set[str]:
         """Those that the outputs read."""
         return {noise for part in self._parts() if isinstance(part, Quantity) for noise in part.rule.noises}
@@ -244,11 +245,17 @@ class Query:
     @cached_property
     def worlds(self) -> list[World]:
         """All but the factual one, each before those that it reads."""
-        found = {self.world: None} | {ref.world: None for ref in self.variables if ref.world}
+        found = {self.world: None}
+        for ref in self.variables:
+            if ref.world is not self.world and ref.world is not None:
+                found[ref.world] = None
         queue = list(found)
         for world in queue:
             for source in world.edges.values():
                 if source not in found:
                     found[source] = None
                     queue.append(source)
-        return sorted((world for world in found if not world.factual), key=lambda world: -world.nesting)
+        worlds = [world for world in queue if not world.factual]
+        if len(worlds) > 1:
+            worlds.sort(key=lambda world: -world.nesting)
+        return worlds

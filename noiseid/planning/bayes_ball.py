@@ -63,10 +63,12 @@ def marks(model: Model, observed: Observed, read: Set[str], rerun: Set[str], noi
     A variable is marked on top once it has sent the ball to its parents, and on the bottom once it has sent it to
     its children. Each round moves all the balls at once, as sets.
     """
-    sharing = {name for names in model.shared.values() for name in names}
+    sharing = set(chain.from_iterable(model.shared.values()))
 
     def siblings(names: Set[str]) -> set[str]:
         """Where a ball comes down again that went up into these variables' noises."""
+        if not sharing:
+            return set()
         return {user for name in names & sharing for noise in model.noises(name) for user in model.users_of(noise)}
 
     top: set[str] = set()

@@ -61,28 +61,33 @@ def copies(model: Model, query: Query) -> Copies:
         wanted[ref.world].add(ref.name)
     changed: dict[World, Set[str]] = {}
     uses = Uses(noises=model.with_confounders(query.noises))
+    uses.read = read = wanted[FACTUAL]
     for world in query.worlds:
-        changed[world] = between = changing(model, world, wanted[world])
+        targets = wanted[world]
+        changed[world] = between = changing(model, world, targets)
         # Most copies run their own mechanism on their parents in the same world, and are handled as one set.
         special = between & _mentioned(model, world)
         plain = between - special
         uses.original |= plain
         uses.rerun |= plain
-        wanted[FACTUAL].update(filterfalse(between.__contains__, neighbours(plain, model.parents)))
+        read.update(filterfalse(between.__contains__, neighbours(plain, model.parents)))
         for name in special:
             nodes = _nodes(model, world, name, between)
             for node in nodes.values():
                 uses.add(model, name, node)
                 for source in filterfalse(nodes.__contains__, node.parents.values()):
                     wanted[source.world].add(source.name)
-        wanted[FACTUAL] |= wanted[world] - between
-    uses.read = wanted[FACTUAL]
+        read |= targets - between
     return Copies(changed, uses)
 
 
 def _mentioned(model: Model, world: World) -> set[str]:
-    users = (user for noise in world.redrawn for user in model.users_of(noise))
-    return {*world.actions, *users, *(child for _, child in world.edges)}
+    names = set(world.actions)
+    for noise in world.redrawn:
+        names.update(model.users_of(noise))
+    for _, child in world.edges:
+        names.add(child)
+    return names
 
 
 def original(model: Model, name: str, world: World = FACTUAL) -> Node:
@@ -94,12 +99,12 @@ def original(model: Model, name: str, world: World = FACTUAL) -> Node:
 
 def _nodes(model: Model, world: World, name: str, changed: Set[str]) -> dict[Ref, Node]:
     """The nodes that give one copy, whose parents are not yet placed. A hard intervention has none."""
-    ref = Ref(name, world)
     action = world.actions.get(name)
     if action is None:
-        return {ref: original(model, name, world)}
+        return {Ref(name, world): original(model, name, world)}
     if action.rule is None:
         return {}
+    ref = Ref(name, world)
     noises = {noise: world.noise(model, noise, name) for noise in action.rule.noises}
     if action.kind == "semi-soft":
         return {ref: Node(action.rule, {parent: Ref(parent) for parent in action.rule.parents}, noises)}
