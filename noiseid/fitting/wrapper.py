@@ -33,7 +33,7 @@ class Wrapper(Mechanism):
     def held(self) -> bool:
         return held(self.inner)
 
-    @cached_property
+    @property
     def overfits(self) -> bool:
         return overfits(self.inner)
 

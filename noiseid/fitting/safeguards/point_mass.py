@@ -14,7 +14,7 @@ from noiseid.fitting.safeguards.copies import CountedRows
 from noiseid.fitting.safeguards.rising import Safeguard, Span, inner_state, noise_span, predict_at
 from noiseid.model.errors import NoiseIdError, listing
 from noiseid.model.kind import Array, Columns, Kind, literal, take
-from noiseid.model.mechanism import Mechanism, State
+from noiseid.model.mechanism import Mechanism, State, overfits
 
 # The places that a value can have, which are the levels of the gate.
 OUTSIDE = -1
@@ -35,6 +35,10 @@ class PointMass(Safeguard):
     gate: Mechanism
     """Its levels are those of LOW, INSIDE and HIGH that the data have."""
     bounds: Array
+
+    @property
+    def overfits(self) -> bool:
+        return overfits(self.inner) or overfits(self.gate)
 
     def predict(self, inputs: Columns) -> Array:
         noise = inputs[self.noise]
