@@ -136,7 +136,7 @@ def with_hold(flow: Flow, training: Training) -> Mechanism:
 
 def _range(values: Array) -> tuple[float, float]:
     """Less a lone extreme that is further from the other values than they reach. The tails then carry that."""
-    least, low, *_, high, most = np.sort(values).tolist()
+    least, low, high, most = np.sort(values)[[0, 1, -2, -1]].tolist()
     reach = high - low
     return (low if low - least > reach > 0 else least), (high if most - high > reach > 0 else most)
 

@@ -78,10 +78,15 @@ def _spline_start(search: Search, estimate: Estimate, chain: Chain, family: str)
     return _with_spline(estimate.conditioner, residuals, family)
 
 
+def simplest(estimate: Estimate) -> bool:
+    """Whether it is a straight line with normal noise."""
+    return estimate.terms.keys() == {LOCATION, SCALE}
+
+
 def _mixture_start(search: Search, located: Estimate, best: Estimate, chain: Chain) -> Conditioner | None:
     """From two modes whose weights shift, if those are likelier than the best so far, with its warp or with none."""
     design = search.problem.design
-    if not design.parents or best.terms.keys() == {LOCATION, SCALE} or search.problem.late:
+    if not design.parents or simplest(best) or search.problem.late:
         return None
     bases = [basis for basis, _ in located.conditioner.slots["location"]]
     features = np.concatenate([design[basis] for basis in bases])

@@ -17,7 +17,7 @@ from noiseid.model.kind import Array, Columns, Kind, take
 from noiseid.model.mechanism import Training
 from noiseid_flows.chain import Chain
 from noiseid_flows.flow import Flow
-from noiseid_flows.shaping import best_shape, fixed_spline
+from noiseid_flows.shaping import best_shape, fixed_spline, simplest
 from noiseid_flows.starts import Start, starts
 from noiseid_regression.boosting import Losses, Objective
 from noiseid_regression.candidates import BENDS, LOCATION_ROOM, Slot
@@ -117,7 +117,7 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     training.progress(PROGRESS["shaped"])
 
     search, estimate = search.carry(estimate, whole)
-    if family is None and not _simplest(estimate):
+    if family is None and not simplest(estimate):
         objective = _unexplained(start.chain, search.problem.values, search.outputs(estimate))
         search, estimate = search.try_trees(estimate, objective, training.seed)
     conditioner = _with_bessel_correction(search.finish(estimate, whole), estimate, design.rows)
@@ -151,7 +151,7 @@ def _best_attempt(
         if wide and (start.link.curved or "bounds" in grown.conditioner.slots):
             log_posterior -= CURVED_HANDICAP * rows
         attempts.append(Attempt(log_posterior, start, search, located, grown))
-        if _simplest(grown) or search.problem.late:
+        if simplest(grown) or search.problem.late:
             break
     return max(attempts, key=lambda attempt: attempt.log_posterior)
 
@@ -169,11 +169,6 @@ def _blurred(values: Array, link: Link, rng: np.random.Generator) -> Array:
     """With a little noise, which takes none halfway to a bound."""
     room = np.minimum(values - link.low, link.high - values) / 2
     return np.asarray(values + np.clip(BLUR * link.spread * rng.normal(size=len(values)), -room, room))
-
-
-def _simplest(estimate: Estimate) -> bool:
-    """Whether it is a straight line with normal noise."""
-    return estimate.terms.keys() == {LOCATION, SCALE}
 
 
 def _bends_a_logarithm(estimate: Estimate) -> bool:
