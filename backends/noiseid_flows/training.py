@@ -94,10 +94,11 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
     options = links(recorded, kind)
     rng = np.random.default_rng(training.seed)
     values = spread_ties(recorded, options[0], rng)
-    attempt = _best_attempt(training, options, columns, values, family)
+    deadline = deadline_of(training)
+    attempt = _best_attempt(training, options, columns, values, family, deadline)
     if _blind_to_exceptions(attempt):
         values = _blurred(values, options[0], rng)
-        attempt = _best_attempt(training, options, columns, values, family)
+        attempt = _best_attempt(training, options, columns, values, family, deadline)
     _, start, search, located, grown = attempt
     training.progress(PROGRESS["started"])
 
@@ -126,10 +127,9 @@ def fit_flow(training: Training, family: str | None = None) -> Flow:
 
 
 def _best_attempt(
-    training: Training, options: list[Link], columns: Columns, values: Array, family: str | None
+    training: Training, options: list[Link], columns: Columns, values: Array, family: str | None, deadline: float
 ) -> Attempt:
     """Search a little from each start that a rough fit favours."""
-    deadline = deadline_of(training)
     parents = encode(columns, training.kinds)
     wide = 1 + sum(parent.width for parent in parents) > NARROW
     rows = min(WIDE_RACE_ROWS if wide else RACE_ROWS, len(values))
